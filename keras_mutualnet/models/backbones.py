@@ -33,10 +33,8 @@ def mobilenet_v1(
         classifier_activation: The last layer's activation, or `None` for logits.
     """
     image, head = image_input(input_shape), class_layer(classes, classifier_activation)
-    _check_width(width, smallest=1 / 32)
-    source = keras.applications.MobileNet(alpha=width, include_top=False, weights=None)
     unstrided = ("conv1", "conv_dw_2") if _is_cifar_form(cifar_form, image) else ()
-    features = _replay(source, image, _mobilenet_edit(unstrided))
+    features = _mobilenet_features(keras.applications.MobileNet, image, width, unstrided)
     return keras.Model(image, head(features), name="mobilenet_v1")
 
 
@@ -58,10 +56,8 @@ def mobilenet_v2(
         classifier_activation: The last layer's activation, or `None` for logits.
     """
     image, head = image_input(input_shape), class_layer(classes, classifier_activation)
-    _check_width(width, smallest=1 / 32)
-    source = keras.applications.MobileNetV2(alpha=width, include_top=False, weights=None)
     unstrided = ("Conv1", "block_1_depthwise") if _is_cifar_form(cifar_form, image) else ()
-    features = _replay(source, image, _mobilenet_edit(unstrided))
+    features = _mobilenet_features(keras.applications.MobileNetV2, image, width, unstrided)
     return keras.Model(image, head(features), name="mobilenet_v2")
 
 
@@ -198,13 +194,17 @@ def _norm_relu(x: KerasTensor, name: str) -> KerasTensor:
     return layers.ReLU(name=f"{name}_relu")(x)
 
 
-def _mobilenet_edit(unstrided: tuple[str, ...]) -> _LayerEdit:
+def _mobilenet_features(
+    application: Callable[..., keras.Model], image: KerasTensor, width: float, unstrided: tuple[str, ...]
+) -> KerasTensor:
+    _check_width(width, smallest=1 / 32)
+
     def edit(kind: type[keras.Layer], config: dict[str, Any], x: Any) -> KerasTensor:
         if config["name"] in unstrided:
             config["strides"] = 1
         return kind.from_config(config)(x)
 
-    return edit
+    return _replay(application(alpha=width, include_top=False, weights=None), image, edit)
 
 
 def _replay(source: keras.Model, image: KerasTensor, edit: _LayerEdit) -> KerasTensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 Config = dict[str, Any]
 
-# Keras 2 saved these arguments of a base class, and never used them.
+# Keras 2 saved these arguments of a base class; they have no effect, and Keras 3 rejects them.
 _KERNEL_ARGUMENTS = ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint")
 _UNUSED_ARGUMENTS = {
     "DepthwiseConv1D": _KERNEL_ARGUMENTS,
@@ -20,6 +20,9 @@ _UNUSED_ARGUMENTS = {
     "Conv1DTranspose": ("groups",),
     "Conv2DTranspose": ("groups",),
     "Conv3DTranspose": ("groups",),
+    "SpatialDropout1D": ("trainable", "noise_shape"),
+    "SpatialDropout2D": ("trainable", "noise_shape"),
+    "SpatialDropout3D": ("trainable", "noise_shape"),
 }
 
 # Keyed by the TensorFlow symbol that a `TFOpLambda` node records.
@@ -70,7 +73,7 @@ def upgrade(layer: Config) -> Config:
 
 
 def _upgrade_arguments(kind: str, config: Config) -> None:
-    for argument in _UNUSED_ARGUMENTS.get(kind, ()):
+    for argument in ("rng_type", *_UNUSED_ARGUMENTS.get(kind, ())):
         config.pop(argument, None)
     if kind == "LeakyReLU":
         config["negative_slope"] = config.pop("alpha")

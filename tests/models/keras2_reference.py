@@ -46,6 +46,34 @@ def convolutions():
     )
 
 
+def preprocessing():
+    normalization = layers.Normalization()
+    normalization.adapt(np.random.default_rng(0).normal(2, 3, (8, *SHAPE)))
+    return keras.Sequential(
+        [
+            keras.Input(SHAPE),
+            normalization,
+            layers.Normalization(mean=[1.0, 2.0, 3.0], variance=[4.0, 5.0, 6.0]),
+            layers.Normalization(axis=None, mean=1.0, variance=4.0),
+            layers.Rescaling([1.0, 2.0, 3.0], offset=-1),
+            layers.Resizing(24, 24),
+            layers.CenterCrop(20, 20),
+            layers.RandomTranslation(0.1, 0.1),
+            layers.RandomContrast(0.1),
+            layers.RandomBrightness(0.1),
+            layers.GaussianNoise(0.1),
+            layers.ZeroPadding2D(((0, 1), (0, 1))),
+            layers.Cropping2D(1),
+            layers.AveragePooling2D(padding="same"),
+            layers.MaxPooling2D(),
+            layers.ELU(),
+            layers.Activation("swish"),
+            layers.Dropout(0.1),
+            layers.Flatten(),
+        ]
+    )
+
+
 def transfer_learning():
     base = trunk()
     for layer in base.layers[:3]:
@@ -95,6 +123,7 @@ def main(folder):
     x = rng.normal(size=(2, *SHAPE)).astype("float32")
     for build in (
         convolutions,
+        preprocessing,
         transfer_learning,
         frozen_in_sequential,
         nested_outputs,
@@ -108,8 +137,10 @@ def main(folder):
         for weight in model.weights:
             if weight.shape.rank == 1 and weight.dtype.is_floating:
                 weight.assign(rng.uniform(0.5, 1.5, weight.shape))
+        for layer in model.layers:
+            layer.finalize_state()
         model.save(Path(folder, f"{build.__name__}.h5"))
-        np.savez(Path(folder, f"{build.__name__}.npz"), x, *tf.nest.flatten(model(x)))
+        np.savez(Path(folder, f"{build.__name__}.npz"), x, *tf.nest.flatten(model(x, training=False)))
 
     functional(layers.Lambda(lambda x: x * 2, name="double")).save(Path(folder, "lambda.h5"))
     functional(lambda x: tf.math.cumsum(x, axis=1)).save(Path(folder, "cumsum.h5"))

@@ -22,6 +22,7 @@ def folder(tmp_path_factory):
     "name",
     [
         "convolutions",
+        "preprocessing",
         "transfer_learning",
         "frozen_in_sequential",
         "nested_outputs",
@@ -37,7 +38,7 @@ def test_outputs_are_keras2s_and_survive_saving(name, folder, tmp_path):
     model.save(tmp_path / "model.keras")
     tolerance = 1e-2 if name == "mixed_precision" else 1e-4
     for candidate in (model, keras.saving.load_model(tmp_path / "model.keras")):
-        for output, reference in zip(keras.tree.flatten(candidate(x)), expected, strict=True):
+        for output, reference in zip(keras.tree.flatten(candidate(x, training=False)), expected, strict=True):
             np.testing.assert_allclose(output, reference, rtol=tolerance, atol=tolerance)
 
 

@@ -26,6 +26,11 @@ class Examples(NamedTuple):
     y: Any = None
     weights: Any = None
 
+    @classmethod
+    def of(cls, data: Data) -> "Examples":
+        """Checks and converts arrays, `(x, y)` or `(x, y, weights)`."""
+        return _in_memory(data)
+
     @property
     def size(self) -> int:
         return len(tree.flatten(self.x)[0])
@@ -39,13 +44,15 @@ class Examples(NamedTuple):
         return [self.take(slice(start, stop)) for start, stop in itertools.pairwise(edges)]
 
 
-def batches(data: Data, batch_size: int = 64) -> Iterator[Examples]:
-    """Yields all of `data` in order. A dataset keeps its own batches; arrays are cut to `batch_size`."""
-    if _is_endless(data):
+def batches(data: Data, batch_size: int = 64, steps: int | None = None) -> Iterator[Examples]:
+    """Yields `data` in order: all of it, or `steps` batches. A dataset keeps its own batch size."""
+    if steps is None and _is_endless(data):
         raise ValueError(
             "This dataset never ends, so it cannot be scored. Leave out `.repeat()` or add `.take(n)`."
         )
-    return _stream(data) if _is_stream(data) else iter(_in_memory(data).split(batch_size))
+    if _is_stream(data):
+        return itertools.islice(_stream(data), steps)
+    return iter(_in_memory(data).take(slice(steps and steps * batch_size)).split(batch_size))
 
 
 def sample(data: Data, limit: int, seed: int = 0) -> Examples:

@@ -1,0 +1,83 @@
+"""TensorFlow kernels for tensors whose sizes are known only at run time.
+
+`keras.ops` compiles convolutions with XLA when it cannot see that channel counts agree, and has no
+fused batch norm. Both cost several times the speed.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def convolve(layer: keras.Layer, x: Any, kernel: Any, groups: int = 1) -> Any:
+    """A convolution with the strides, padding and dilation of `layer`."""
+    if groups > 1:
+        pieces = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
+        return tf.concat([convolve(layer, *piece) for piece in pieces], -1)
+    padding = layer.padding.upper()
+    if padding == "CAUSAL":
+        x, padding = (
+            tf.pad(x, [[0, 0], [layer.dilation_rate[0] * (layer.kernel_size[0] - 1), 0], [0, 0]]),
+            "VALID",
+        )
+    return tf.nn.convolution(x, kernel, layer.strides, padding, dilations=layer.dilation_rate)
+
+
+def convolve_pointwise(x: Any, kernel: Any) -> Any:
+    return tf.nn.convolution(x, kernel)
+
+
+def convolve_depthwise(layer: keras.Layer, x: Any, kernel: Any) -> Any:
+    """A depthwise convolution; `kernel` is `(*window, channels, multiplier)`."""
+    strides, dilations = tuple(layer.strides), tuple(layer.dilation_rate)
+    is_1d = len(strides) == 1
+    if is_1d:
+        x, kernel, strides, dilations = x[:, None], kernel[None], strides * 2, (1, *dilations)
+    y = tf.nn.depthwise_conv2d(x, kernel, (1, *strides, 1), layer.padding.upper(), dilations=dilations)
+    return y[:, 0] if is_1d else y
+
+
+def convolve_transposed(layer: keras.Layer, x: Any, kernel: Any) -> Any:
+    """A transposed convolution; `kernel` is `(*window, filters, channels)`."""
+    # The output's size is affine in the input's, so Keras's own answer for one size gives all.
+    probe = 8
+    rank = len(layer.strides)
+    probed = layer.compute_output_shape((1, *[probe] * rank, 1))[1:-1]
+    batch, *sizes, _ = keras.ops.shape(x)
+    sizes = [
+        (size - probe) * stride + at for size, stride, at in zip(sizes, layer.strides, probed, strict=True)
+    ]
+    shape = tf.stack([batch, *sizes, keras.ops.shape(kernel)[-2]])
+    return tf.nn.conv_transpose(
+        x, kernel, shape, layer.strides, layer.padding.upper(), dilations=layer.dilation_rate
+    )
+
+
+def add_bias(x: Any, bias: Any | None) -> Any:
+    return x if bias is None else tf.nn.bias_add(x, bias)
+
+
+def batch_norm(
+    x: Any, gamma: Any | None, beta: Any | None, epsilon: float, moments: tuple[Any, Any] | None = None
+) -> tuple[Any, Any, Any]:
+    """Normalises the last axis by `moments`, or else by the batch's. Returns the result, mean and variance."""
+    rank = len(x.shape)
+    shape = tf.shape(x)
+    maps = x if rank == 4 else tf.reshape(x, [shape[0], 1, -1, keras.ops.shape(x)[-1]])
+    given_mean, given_variance = moments or (tf.constant([]), tf.constant([]))
+    y, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
+        x=maps,
+        scale=tf.ones(shape[-1:]) if gamma is None else tf.cast(gamma, tf.float32),
+        offset=tf.zeros(shape[-1:]) if beta is None else tf.cast(beta, tf.float32),
+        mean=given_mean,
+        variance=given_variance,
+        epsilon=epsilon,
+        is_training=moments is None,
+    )
+    y = y if rank == 4 else tf.ensure_shape(tf.reshape(y, shape), x.shape)
+    if moments is not None:
+        return y, *moments
+    # The kernel reports the unbiased variance, and Keras keeps the biased one.
+    samples = tf.cast(tf.reduce_prod(shape[:-1]), tf.float32)
+    return y, mean, tf.where(samples > 1, variance * (samples - 1) / samples, 0.0)

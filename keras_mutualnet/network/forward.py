@@ -1,0 +1,169 @@
+"""One pass through a network's body, at full width or with sliced weights."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import keras
+from keras import ops
+
+from ..channels import Layout
+from ..graph import Call
+from ..layers import narrow
+from ..rules import BatchNorm
+from .analysis import Network, norms_in
+from .resolution import Sizing
+
+Statistics = Sequence[tuple[Any, Any]]
+"""A mean and a variance for each of `Network.norms`."""
+
+Normalize = Callable[[keras.Layer, Any, Mapping[str, Any], bool], Any]
+"""Does a batch norm, given the layer, its input, its gamma and beta, and the `training` flag."""
+
+Tap = Callable[[Call, Any], Any]
+"""Sees a call's first argument, and returns what the call is to get."""
+
+
+def full_pass(sizing: Sizing, inputs: Sequence[Any], training: bool, tap: Tap | None = None) -> Any:
+    """What the model itself computes, moving statistics included, with faster kernels."""
+    return _run(sizing, inputs, None, training, _as_stock, {}, tap)
+
+
+def narrow_pass(
+    sizing: Sizing,
+    inputs: Sequence[Any],
+    counts: Any,
+    *,
+    training: bool,
+    statistics: Sequence[tuple[Any, Any] | None] | None = None,
+    observe: Callable[[int, Any, Any, Any], None] | None = None,
+    private: Mapping[int, Any] | None = None,
+) -> Any:
+    """Runs the sub-network that keeps `counts` channels. It never touches the moving statistics.
+
+    Args:
+        sizing: The network.
+        inputs: The body's inputs.
+        counts: A count per group; may be a tensor, so that one trace serves every width.
+        training: Whether dropout and its like are on.
+        statistics: What batch norm normalises by. Where it or an entry is None, the batch's own moments.
+        observe: Gets each batch norm's index, input, mean and variance.
+        private: Tensors to use in place of some weights, by `id(variable)`, before slicing.
+    """
+    index = {id(layer): position for position, layer in enumerate(sizing.network.norms)}
+
+    def normalize(layer: keras.Layer, x: Any, weights: Mapping[str, Any], training: bool) -> Any:
+        moments = None if statistics is None else statistics[index[id(layer)]]
+        y, mean, variance = narrow.batch_normalization(layer, x, weights, moments)
+        if observe:
+            observe(index[id(layer)], x, mean, variance)
+        return y
+
+    return _run(sizing, inputs, counts, training, normalize, private or {}, None)
+
+
+def moving_statistics(norm: keras.Layer) -> tuple[Any, Any]:
+    return ops.cast(norm.moving_mean, "float32"), ops.cast(norm.moving_variance, "float32")
+
+
+def _as_stock(layer: keras.Layer, x: Any, weights: Mapping[str, Any], training: bool) -> Any:
+    if not (training and layer.trainable):
+        return narrow.batch_normalization(layer, x, weights, moving_statistics(layer))[0]
+    y, *moments = narrow.batch_normalization(layer, x, weights)
+    for variable, moment in zip((layer.moving_mean, layer.moving_variance), moments, strict=True):
+        variable.assign(variable * layer.momentum + ops.stop_gradient(moment) * (1 - layer.momentum))
+    return y
+
+
+def _run(
+    sizing: Sizing,
+    inputs: Sequence[Any],
+    counts: Any,
+    training: bool,
+    normalize: Normalize,
+    private: Mapping[int, Any],
+    tap: Tap | None,
+) -> Any:
+    network = sizing.network
+    slicer = _Slicer(network, counts, private)
+
+    def apply(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        layer, site = call.operation, network.sites.get(call)
+        if tap and args:
+            args = (tap(call, args[0]), *args[1:])
+        if not isinstance(layer, keras.Layer):
+            return site.rule.run(call, args, kwargs, {}) if site else layer(*args, **kwargs)
+        # A layer that the model calls with training=True stays on in training only.
+        kwargs["training"] = kwargs.get("training", training) and (training or counts is None)
+        needs_stock = layer.activity_regularizer is not None or getattr(layer, "synchronized", False)
+        if counts is None and (site is None or needs_stock):
+            return layer(*args, **kwargs)
+        if site is None:
+            with _normalizing(norms_in(layer), normalize, slicer):
+                return layer(*args, **kwargs)
+        if isinstance(site.rule, BatchNorm):
+            return normalize(layer, args[0], slicer.affine(layer), kwargs["training"])
+        return site.rule.run(
+            call, args, kwargs, {name: slicer(weight) for name, weight in site.weights.items()}
+        )
+
+    return sizing.body.run(inputs, apply)
+
+
+class _Slicer:
+    """Cuts weights down to the channels of one pass."""
+
+    def __init__(self, network: Network, counts: Any, private: Mapping[int, Any]) -> None:
+        self._axes = {} if counts is None else network.axes
+        self._counts = None if counts is None else ops.convert_to_tensor(counts, "int32")
+        self._private = private
+        self._kept: dict[Layout, Any] = {}
+
+    def __call__(self, weight: keras.Variable) -> Any:
+        value = ops.convert_to_tensor(self._private.get(id(weight), weight))
+        axes = self._axes.get(id(weight), {})
+        if prefixes := {axis: self._keeps(layout) for axis, layout in axes.items() if layout.is_one_group}:
+            value = value[tuple(slice(prefixes.get(axis)) for axis in range(len(weight.shape)))]
+        for axis, layout in axes.items():
+            if not layout.is_one_group:
+                value = ops.take(value, self._keeps(layout), axis=axis)
+        return value
+
+    def affine(self, norm: keras.Layer) -> dict[str, Any]:
+        weights = {"gamma": norm.gamma, "beta": norm.beta}
+        return {name: self(weight) for name, weight in weights.items() if weight is not None}
+
+    def _keeps(self, layout: Layout) -> Any:
+        """A length if the kept channels are a prefix, and otherwise their positions."""
+        if layout not in self._kept:
+            counts: Any = self._counts
+            if layout.is_one_group:
+                self._kept[layout] = counts[int(layout.group[0])]
+            else:
+                is_kept = ops.less(layout.rank.astype("int32"), ops.take(counts, layout.group))
+                self._kept[layout] = ops.nonzero(is_kept)[0]
+        return self._kept[layout]
+
+
+@contextmanager
+def _normalizing(norms: Iterable[keras.Layer], normalize: Normalize, slicer: _Slicer) -> Iterator[None]:
+    """Sends the batch norms inside an unknown layer, which we cannot step into, to `normalize`."""
+
+    def call(norm: keras.Layer, inputs: Any, training: bool = False, **_: Any) -> Any:
+        return normalize(norm, inputs, slicer.affine(norm), training)
+
+    with intercepting({norm: partial(call, norm) for norm in norms}):
+        yield
+
+
+@contextmanager
+def intercepting(calls: Mapping[keras.Layer, Callable[..., Any]]) -> Iterator[None]:
+    """Replaces the `call` of some layers for a while."""
+    for layer, call in calls.items():
+        vars(layer)["call"] = call
+    try:
+        yield
+    finally:
+        for layer in calls:
+            del vars(layer)["call"]

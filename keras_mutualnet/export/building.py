@@ -1,0 +1,123 @@
+"""What a worker does for one export: convert, quantize, package, run and judge."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from . import android, flatbuffer, memory, micro
+from .converter import convert
+from .errors import ExportError, QuantizationError
+from .freezing import FrozenGraph
+from .int8.repair import Quantized, quantize_with_care
+from .int8.training import QuantizationAwareTraining
+from .program import Program
+from .request import Request
+from .result import TFLiteResult
+from .rewrites import simplify
+from .runtime import TFLiteModel
+from .scoring import Sample, Score, check_conversion
+
+_PROBE_COUNT = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """All that a worker needs. `is_low_precision` says that Keras computed its answers in 16 bits."""
+
+    frozen: FrozenGraph
+    request: Request
+    is_low_precision: bool
+    sample: Sample
+    test_sample: Sample | None
+    calibration: Sequence[np.ndarray]
+    training: QuantizationAwareTraining | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """A file that passed its checks, and its result, lacking only `path` and `files`."""
+
+    content: bytes
+    describe: Callable[..., TFLiteResult]
+
+    def result(self, paths: Sequence[Path]) -> TFLiteResult:
+        return self.describe(path=paths[0], files=tuple(paths))
+
+
+def build(job: Job) -> Built:
+    request, sample = job.request, job.sample
+    shrinks_weights = request.quantization in ("float16", "dynamic")
+    program = simplify(
+        convert(job.frozen, request.interface, request.quantization if shrinks_weights else None)
+    )
+    _check_static(program)
+    if request.target == "micro":
+        micro.check_ops(program)
+
+    if request.quantization == "int8":
+        check_conversion(_score(flatbuffer.write(program), sample.first(_PROBE_COUNT)), job.is_low_precision)
+        quantized = quantize_with_care(program, request, job.calibration, sample, job.training)
+    else:
+        quantized = Quantized(program, _score(flatbuffer.write(program), sample))
+        if not shrinks_weights:
+            check_conversion(quantized.score, job.is_low_precision)
+        elif quantized.score.collapse:
+            raise QuantizationError(
+                f"The {request.quantization} file {quantized.score.collapse}. Use another quantization."
+            )
+    program, score = quantized.program, quantized.score
+
+    if request.target == "android":
+        content = android.package(program, request.name, request.labels)
+    else:
+        content = flatbuffer.write(program, compact=request.target == "micro")
+    model = TFLiteModel(content)
+    ram, ram_is_estimate = memory.activation_bytes(program), True
+    if request.target == "micro":
+        ram, ram_is_estimate = memory.micro_arena_bytes(program), not micro.is_installed()
+        if not ram_is_estimate:
+            ram = micro.find_arena(content, program)
+            micro.check_answers(content, ram, sample.first(_PROBE_COUNT))
+    test = job.test_sample and _score(content, job.test_sample)
+
+    describe = functools.partial(
+        TFLiteResult,
+        target=request.target,
+        quantization=request.quantization,
+        size_bytes=len(content),
+        peak_ram_bytes=ram,
+        ram_is_estimate=ram_is_estimate,
+        ops=flatbuffer.op_versions(program),
+        inputs=model.inputs,
+        outputs=model.outputs,
+        takes_pixels=any(request.takes_pixels),
+        labels=request.labels,
+        scored_on=sample.source,
+        sample_count=score.count,
+        agreement=score.agreement,
+        output_error=score.output_error,
+        accuracy=score.accuracy,
+        float_accuracy=score.float_accuracy,
+        test_accuracy=test.accuracy if test else None,
+        test_sample_count=test.count if test else 0,
+        repairs=quantized.repairs,
+        float_layers=quantized.float_layers,
+    )
+    return Built(content, describe)
+
+
+def _score(content: bytes, sample: Sample) -> Score:
+    return sample.score(TFLiteModel(content).run(sample.inputs))
+
+
+def _check_static(program: Program) -> None:
+    for op in program.ops:
+        if op.kind.startswith("RANDOM_") or op.kind in ("MULTINOMIAL", "VAR_HANDLE", "CUSTOM"):
+            raise ExportError(
+                f"Layer '{op.layer}' draws random numbers or keeps state at inference ({op.kind}), so its "
+                "file cannot be checked. Make it do so only when `training` is True.",
+                [op.layer],
+            )

@@ -1,0 +1,1 @@
+"""Full-integer quantization of a float program, with its repairs."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_mutualnet_runtime import TFLiteModel
+
 from . import android, flatbuffer, memory, micro
 from .converter import convert
 from .errors import ExportError, QuantizationError
@@ -17,7 +19,6 @@ from .program import Program
 from .request import Request
 from .result import TFLiteResult
 from .rewrites import simplify
-from .runtime import TFLiteModel
 from .scoring import Sample, Score, check_conversion
 
 _PROBE_COUNT = 4

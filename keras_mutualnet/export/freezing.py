@@ -51,6 +51,7 @@ def freeze(
         after: Makes the frozen graph's outputs from the model's.
     """
     graph = _in_float32(fold_padding(_without_idle_resizing(graph)))
+    values = [(weight, weight.numpy()) for weight in graph.weights]
     layers: list[str] = []
 
     def scope(layer: str) -> Any:
@@ -67,7 +68,7 @@ def freeze(
         with scope(_BEFORE_LAYER):
             converted = before(inputs)
         # Weights enter as constants, which is several times faster than freezing variables afterwards.
-        with keras.StatelessScope([(weight, weight.numpy()) for weight in graph.weights]):
+        with keras.StatelessScope(values):
             outputs = tree.flatten(graph.run(converted, apply))
         with scope(_AFTER_LAYER):
             return after(outputs)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_mutualnet_runtime import TFLiteModel
+
 from . import memory
 from .errors import ExportError
 from .int8.ops import INT8_OPS, can_quantize
 from .program import Program, layer_names
-from .runtime import TFLiteModel
 from .scoring import Sample
 
 _ARENA_ALIGNMENT = 16

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .runtime import TensorSpec
+from keras_mutualnet_runtime import TensorSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,8 +67,9 @@ class TFLiteResult:
 
     def __str__(self) -> str:
         ram = f"{'about ' * self.ram_is_estimate}{self.peak_ram_bytes:,} bytes of RAM"
+        kind = f"{self.quantization or 'float32'} for {self.target}"
         lines = [
-            f"{self.path}: {self.quantization or 'float32'} for {self.target}, {self.size_bytes:,} bytes, {ram}",
+            f"{self.path}: {kind}, {self.size_bytes:,} bytes, {ram}",
             f"Agrees with Keras on {self.agreement:.1%} of {self.sample_count:,} {self.scored_on} examples",
         ]
         if self.accuracy is not None:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from keras_mutualnet_runtime import TFLiteModel
+
 from .. import flatbuffer
 from ..program import Program, Tensor
 from ..rewrites import affine_parts
-from ..runtime import TFLiteModel
 
 Range = tuple[float, float]
 

@@ -157,12 +157,12 @@ def _with_shared_ranges(recipe: Recipe) -> dict[Tensor, Range]:
     ranges = dict(recipe.ranges)
     joined: set[Tensor] = set()
     for op in reversed(recipe.program.ops):
-        if recipe.is_int8(op) and INT8_OPS[op.kind].shares_grid:
-            if _float_operand_count(op) > 1 or op.output in joined:
-                members = [*op.float_inputs, op.output]
-                lows, highs = zip(*(ranges[tensor] for tensor in members), strict=True)
-                ranges.update(dict.fromkeys(members, (min(lows), max(highs))))
-                joined.update(members)
+        shares_grid = recipe.is_int8(op) and INT8_OPS[op.kind].shares_grid
+        if shares_grid and (_float_operand_count(op) > 1 or op.output in joined):
+            members = [*op.float_inputs, op.output]
+            lows, highs = zip(*(ranges[tensor] for tensor in members), strict=True)
+            ranges.update(dict.fromkeys(members, (min(lows), max(highs))))
+            joined.update(members)
     return ranges
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from keras_mutualnet_runtime import TFLiteModel
+
 from .. import flatbuffer
 from ..errors import QuantizationError
 from ..program import Op, Program, layer_names
 from ..request import Request
-from ..runtime import TFLiteModel
 from ..scoring import Sample, Score, relative_error
 from .calibration import Statistics, calibrate, without_idle_ranges
 from .equalization import equalize

@@ -3,10 +3,14 @@
 import functools
 import math
 import mmap
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
+
+_CHUNK_IMAGES = 64
+_CHUNK_VALUES = 4_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,10 +20,12 @@ class Split:
     Attributes:
         x: Raw pixels, uint8 `(n, height, width, channels)`: an array, or a read-only map of a cached file.
         y: Class indices, int32 `(n,)`.
+        files: The path of each image, if it came from a folder.
     """
 
     x: np.ndarray
     y: np.ndarray
+    files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.x) != len(self.y) or not len(self.y):
@@ -110,6 +116,15 @@ class Splits:
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Copies `rows` of `array`. A read-only mapped file is not left in the process's memory."""
     taken = np.asarray(array[rows])
-    if isinstance(array.base, mmap.mmap) and not array.flags.writeable and hasattr(mmap, "MADV_DONTNEED"):
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if isinstance(array.base, mmap.mmap) and not array.flags.writeable and sys.platform != "win32":
+        # The pages stay in the system's file cache, for as long as it has room.
         array.base.madvise(mmap.MADV_DONTNEED)
     return taken
+
+
+def chunks(rows: np.ndarray, values_per_row: int) -> list[np.ndarray]:
+    """Cuts `rows` into pieces that are small in memory and quick to read."""
+    length = min(_CHUNK_IMAGES, max(1, _CHUNK_VALUES // values_per_row))
+    return [rows[start : start + length] for start in range(0, len(rows), length)]

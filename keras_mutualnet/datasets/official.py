@@ -137,7 +137,7 @@ def read_official(path: Path) -> Source | None:
     form, files = found[0]
     try:
         contents = _unpack(files[0], form) if files[0].name == form.archive else dict(map(_read, files))
-        if missing := [name for name in form.files if name not in contents]:
+        if missing := [name for name in form.files if not contents.get(name)]:
             raise ValueError(f"it lacks {listed(missing)}")
         arrays, names = form.parse([contents[name] for name in form.files])
     except (

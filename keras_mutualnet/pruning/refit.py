@@ -1,0 +1,312 @@
+"""After a cut, solving each layer's weights by least squares so that it gives its old output again."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops, tree
+from scipy import linalg
+
+from ..channels import Selection
+from ..data import Examples
+from ..graph import Call, Graph, Tensor
+from ..graph.structure import substitute
+from ..network import select_weights
+from ..rules import BatchNorm
+from .consumers import Mixer, Replay
+from .covariance import gram
+from .readings import small_batches
+from .survey import Survey
+
+_HELD_BYTES = 2**30
+"""The sample is capped so that the maps which wait between two layers fit in this."""
+
+_ROWS_PER_UNKNOWN, _FEWEST_ROWS, _MOST_VALUES = 16, 2**14, 2**26
+"""The size of one layer's equations."""
+
+RIDGE = [0.1, 1e-3, True, True]
+
+
+def refit(survey: Survey, selection: Selection, examples: Examples) -> dict[int, np.ndarray]:
+    """The weights of the selected sub-network, by `id(variable)`, with its mixing layers refitted.
+
+    First each removed channel's weights go to the survivors that imitate it. Then the old and the new
+    network advance side by side, once. Each layer is solved, with a ridge towards those weights, for
+    the new network's own input, so that it also makes up for the errors before it.
+    """
+    return _Refit(survey, selection).run(examples)
+
+
+class _Run:
+    """One network, part of the way through all batches."""
+
+    def __init__(self, graph: Graph, replay: Replay, batches: Sequence[Sequence[Any]]) -> None:
+        self.replay = replay
+        self.batches = [dict(zip(graph.inputs, inputs, strict=True)) for inputs in batches]
+        self._unread = [Counter(x for call in graph.calls for x in call.inputs) for _ in batches]
+
+    def advance(self, index: int, calls: Sequence[Call]) -> dict[Tensor, Any]:
+        values = self.batches[index]
+        for call in calls:
+            self.finish(
+                index, call, self.replay(call, *substitute((call.args, call.kwargs), values.__getitem__))
+            )
+        return values
+
+    def finish(self, index: int, call: Call, outputs: Any) -> None:
+        values, unread = self.batches[index], self._unread[index]
+        values.update(zip(call.outputs, tree.flatten(outputs), strict=True))
+        unread.subtract(call.inputs)
+        for tensor in {*call.inputs, *call.outputs}:
+            if not unread[tensor]:
+                del values[tensor]
+
+
+@dataclass(frozen=True)
+class _Sequel:
+    """What follows a mixer.
+
+    Attributes:
+        norm: The batch norm that alone reads its output.
+        skips: The tensors that are then added to it.
+    """
+
+    norm: keras.Layer | None
+    skips: tuple[Tensor, ...]
+
+
+class _Refit:
+    def __init__(self, survey: Survey, selection: Selection) -> None:
+        self._survey, self._selection = survey, selection
+        self._network, self._body = survey.network, survey.sizing.body
+        self._values = select_weights(self._network, selection)
+        self._old, self._new = Replay(self._network), Replay(self._network, self._values)
+        self._random = np.random.default_rng(survey.seed)
+        self._uses = Counter(call.operation for call in self._network.graph.calls)
+        self._shared: dict[Any, tuple[list[Any], list[Any]]] = {}
+
+    def run(self, examples: Examples) -> dict[int, np.ndarray]:
+        self._hand_over_weights()
+        stages = list(_stages(self._body, self._changed_mixers()))
+        examples = examples.take(slice(self._affordable(stages)))
+        batches = list(small_batches(self._survey.sizing, examples))
+        old, new = _Run(self._body, self._old, batches), _Run(self._body, self._new, batches)
+        del batches
+        solved: list[Call] = []
+        for calls, target in stages:
+            mixer, sequel = self._old.mixers[target], self._sequel(target)
+            features, goals = self._shared.pop(target.operation, ([], []))
+            for index in range(len(old.batches)):
+                old_values, new_values = old.advance(index, calls), new.advance(index, [*solved, *calls])
+                weights = self._old.weights(target)
+                mixed = mixer.mix(mixer.read(old_values[target.inputs[0]], weights), weights)
+                rows = self._draw_rows(mixer, mixed, len(old.batches))
+                features.append(self._patches(mixer, new_values[target.inputs[0]], rows))
+                goals.append(self._goal(target, sequel, mixed, old_values, new_values, rows))
+                old.finish(index, target, mixer.activate(mixed))
+            if self._uses[target.operation] > 1:  # Its next call must not undo this one.
+                self._shared[target.operation] = features, goals
+            self._solve(mixer, sequel, tf.concat(features, 0), tf.concat(goals, 0))
+            solved = [target]
+        return self._values
+
+    def _is_cut(self, tensor: Tensor) -> bool:
+        members = self._network.layouts[tensor].members
+        return any(len(self._selection[group]) < len(table) for group, table in members.items())
+
+    def _changed_mixers(self) -> set[Call]:
+        """The mixers that read a tensor which lost channels, or anything computed from one."""
+        changed: set[Tensor] = set()
+        found = set()
+        for call in self._body.calls:
+            if any(tensor in changed or self._is_cut(tensor) for tensor in call.inputs):
+                changed.update(call.outputs)
+                found.add(call)
+        return found.intersection(self._old.mixers)
+
+    def _hand_over_weights(self) -> None:
+        """Adds each removed channel's weights to those of its stand-ins."""
+        kernels: dict[int, np.ndarray] = {}
+        done = set()
+        for reading in self._survey.readings:
+            for group in reading.groups:
+                kept = self._selection[group]
+                if len(kept) == self._network.groups[group].size:
+                    continue
+                removed, mixes = self._survey.covariances[group][reading].stand_ins(kept)
+                for call in reading.calls:
+                    if call not in self._old.mixers or (call.operation, group) in done:
+                        continue
+                    done.add((call.operation, group))
+                    mixer = self._old.mixers[call]
+                    weight = self._network.sites[call].weights[mixer.kernel_name]
+                    kernel = mixer.inputs_first(kernels.setdefault(id(weight), weight.numpy().copy()))
+                    axis = len(weight.shape) - (1 if mixer.is_transposed else 2)
+                    table = self._network.axes[id(weight)][axis].members[group]
+                    handed = np.tensordot(mixes.astype(kernel.dtype), kernel[..., table[removed], :], (1, -3))
+                    kernel[..., table[kept], :] += np.moveaxis(handed, 0, -3)
+        self._values.update(select_weights(self._network, self._selection, kernels))
+
+    def _affordable(self, stages: Sequence[tuple[list[Call], Call]]) -> int:
+        """How many examples fit in `_HELD_BYTES`."""
+        shapes = self._survey.sizing.shapes(self._survey.sizing.top)
+        counts = np.array([len(kept) for kept in self._selection])
+        unread = Counter(x for call in self._body.calls for x in call.inputs)
+        live, peak = set(self._body.inputs), 1
+
+        def floats(tensor: Tensor) -> int:
+            layout = self._network.layouts[tensor]
+            return math.prod(size or 1 for size in shapes[tensor][1:-1]) * (
+                len(layout) + layout.length(counts)
+            )
+
+        for calls, target in stages:
+            for call in (*calls, target):
+                unread.subtract(call.inputs)
+                live = {tensor for tensor in (*live, *call.outputs) if unread[tensor]}
+            peak = max(peak, sum(map(floats, live)))
+        return max(_HELD_BYTES // (4 * peak), 2)
+
+    def _sequel(self, call: Call) -> _Sequel:
+        def next_call(current: Call) -> Call | None:
+            readers = self._body.consumers[current.outputs[0]]
+            is_alone = len(readers) == 1 and current.outputs[0] not in self._body.outputs
+            return readers[0] if is_alone and readers[0] in self._network.sites else None
+
+        if (
+            call.operation.activation not in (None, keras.activations.linear)
+            or self._uses[call.operation] > 1
+        ):
+            return _Sequel(None, ())
+        norm, following = None, next_call(call)
+        if following and isinstance(self._network.sites[following].rule, BatchNorm):
+            if self._uses[following.operation] > 1:
+                return _Sequel(None, ())
+            norm, call, following = following.operation, following, next_call(following)
+        if following is None or type(following.operation).__name__ != "Add":
+            return _Sequel(norm, ())
+        shapes = self._survey.sizing.shapes(self._survey.sizing.top)
+        skips = tuple(tensor for tensor in following.inputs if tensor is not call.outputs[0])
+        return _Sequel(norm, skips if all(shapes[each] == shapes[call.outputs[0]] for each in skips) else ())
+
+    def _kernel(self, mixer: Mixer) -> keras.Variable:
+        return self._network.sites[mixer.call].weights[mixer.kernel_name]
+
+    def _draw_rows(self, mixer: Mixer, mixed: Any, batches: int) -> np.ndarray:
+        """Some output positions of one batch, numbered through the batch."""
+        unknowns = math.prod(mixer.inputs_first(self._values[id(self._kernel(mixer))]).shape[:-1])
+        wanted = max(_ROWS_PER_UNKNOWN * unknowns, _FEWEST_ROWS)
+        wanted = min(wanted, _MOST_VALUES // (unknowns * mixer.groups + mixed.shape[-1]))
+        available = math.prod(mixed.shape[:-1])
+        return np.sort(
+            self._random.choice(available, min(math.ceil(wanted / batches), available), replace=False)
+        )
+
+    def _patches(self, mixer: Mixer, x: Any, rows: np.ndarray) -> Any:
+        """What lies under the kernel at these positions, as `(rows, taps, channels)`."""
+        x = mixer.read(x, self._new.weights(mixer.call))
+        taps = mixer.taps(tuple(x.shape[1:-1]))
+        example, position = np.divmod(rows, len(taps))
+        found = _rows(x, np.maximum(taps[position], 0) + example[:, None] * math.prod(x.shape[1:-1]))
+        return found if taps.min() >= 0 else found * (taps[position] >= 0)[..., None].astype(np.float32)
+
+    def _goal(
+        self,
+        call: Call,
+        sequel: _Sequel,
+        mixed: Any,
+        old: dict[Tensor, Any],
+        new: dict[Tensor, Any],
+        rows: np.ndarray,
+    ) -> Any:
+        """The old output of the kept channels, plus what a residual sum's other terms have lost."""
+        kept = self._network.layouts[call.outputs[0]].positions(self._selection)
+        goal = tf.gather(_rows(mixed, rows), kept, axis=1)
+        for skip in sequel.skips if RIDGE[2] else ():
+            if (
+                skip in old and skip in new
+            ):  # Otherwise its own branch comes later, and makes up for this one.
+                lost = tf.gather(_rows(old[skip], rows), kept, axis=1) - _rows(new[skip], rows)
+                goal += lost * self._inverse_gain(sequel.norm)
+        return goal
+
+    def _inverse_gain(self, norm: keras.Layer | None) -> Any:
+        """What undoes a batch norm's scaling. It is damped where the norm all but silences a channel."""
+        if norm is None:
+            return 1.0
+        gamma = np.ones(1, np.float32) if norm.gamma is None else self._values[id(norm.gamma)]
+        spread = np.sqrt(self._values[id(norm.moving_variance)] + norm.epsilon)
+        return spread * gamma / (gamma**2 + 0.05 * np.mean(gamma**2) + 1e-3)
+
+    def _solve(self, mixer: Mixer, sequel: _Sequel, patches: Any, goal: Any) -> None:
+        weight, bias = self._kernel(mixer), self._network.sites[mixer.call].weights.get("bias")
+        kernel = mixer.inputs_first(self._values[id(weight)])
+        has_offset = bias is not None or sequel.norm is not None
+        blocks = zip(
+            tf.split(patches, mixer.groups, -1),
+            tf.split(goal, mixer.groups, -1),
+            np.split(kernel.reshape(-1, kernel.shape[-1]), mixer.groups, -1),
+            strict=True,
+        )
+        solved = [_ridge(tf.reshape(x, (len(x), -1)), y, prior, has_offset) for x, y, prior in blocks]
+        matrix, offset = (np.concatenate(parts, -1) for parts in zip(*solved, strict=True))
+        self._values[id(weight)] = np.ascontiguousarray(mixer.inputs_first(matrix.reshape(kernel.shape)))
+        if bias is not None:
+            self._values[id(bias)] = offset
+        elif sequel.norm is not None:
+            self._values[id(sequel.norm.moving_mean)] = self._values[id(sequel.norm.moving_mean)] - offset
+
+
+def _stages(graph: Graph, mixers: Collection[Call]) -> Iterator[tuple[list[Call], Call]]:
+    """Each of `mixers`, after all the other calls that can run before it."""
+    missing = {call: len(set(call.inputs).difference(graph.inputs)) for call in graph.calls}
+    place = {call: index for index, call in enumerate(graph.calls)}
+    ready = [call for call, count in missing.items() if not count]
+    calls: list[Call] = []
+    while ready:
+        # Of parallel branches the widest kernel comes last, as it can best make up for the others.
+        call = min(
+            ready,
+            key=lambda call: (
+                call in mixers,
+                RIDGE[3] and call in mixers and call.weights[0].numpy().size,
+                place[call],
+            ),
+        )
+        ready.remove(call)
+        if call in mixers:
+            yield calls, call
+            calls = []
+        else:
+            calls.append(call)
+        for tensor in call.outputs:
+            for reader in graph.consumers[tensor]:
+                missing[reader] -= 1
+                if not missing[reader]:
+                    ready.append(reader)
+
+
+def _rows(x: Any, rows: np.ndarray) -> Any:
+    return ops.cast(tf.gather(tf.reshape(x, (-1, x.shape[-1])), rows), "float32")
+
+
+def _ridge(x: Any, y: Any, prior: np.ndarray, has_offset: bool) -> tuple[np.ndarray, np.ndarray]:
+    """`w` and `b` that minimise `|x w + b - y|^2 + ridge * |w - prior|^2`."""
+    rows, unknowns = x.shape
+    x_mean, y_mean = (tf.reduce_mean(each, axis=0) * float(has_offset) for each in (x, y))
+    x -= x_mean
+    error = y - y_mean - x @ prior
+    is_wide = unknowns > rows  # Then the dual system is the smaller one.
+    matrix = (tf.matmul(x, x, transpose_b=True) if is_wide else gram(x)).numpy().astype(np.float64)
+    # The mean's square keeps the ridge above rounding where the input hardly varies.
+    scale = np.trace(matrix) / unknowns + 1e-8 * rows * np.mean(np.square(x_mean))
+    matrix[np.diag_indices(len(matrix))] += (RIDGE[1] + RIDGE[0] * unknowns / rows) * scale or 1.0
+    side = error if is_wide else tf.matmul(x, error, transpose_a=True)
+    step = linalg.cho_solve(linalg.cho_factor(matrix.T, overwrite_a=True), side.numpy()).astype(np.float32)
+    weights = prior + (tf.matmul(x, step, transpose_a=True).numpy() if is_wide else step)
+    return weights, y_mean.numpy() - x_mean.numpy() @ weights

@@ -13,15 +13,15 @@ from . import android, flatbuffer, memory, micro
 from .converter import convert
 from .errors import ExportError, QuantizationError
 from .freezing import FrozenGraph
-from .int8.repair import Quantized, quantize_with_care
+from .int8.repair import quantize_with_care
 from .int8.training import QuantizationAwareTraining
 from .program import Program
 from .request import Request
 from .result import TFLiteResult
 from .rewrites import simplify
-from .scoring import Sample, Score, check_conversion
+from .scoring import PROBE_COUNT, Sample, Score, check_conversion
 
-_PROBE_COUNT = 4
+_MICRO_PROBE_COUNT = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,25 +51,30 @@ class Built:
 def build(job: Job) -> Built:
     request, sample = job.request, job.sample
     shrinks_weights = request.quantization in ("float16", "dynamic")
-    program = simplify(
-        convert(job.frozen, request.interface, request.quantization if shrinks_weights else None)
-    )
+    program = convert(job.frozen, request.interface, request.quantization if shrinks_weights else None)
+    program = simplify(program)
     _check_static(program)
     if request.target == "micro":
         micro.check_ops(program)
 
+    repairs: tuple[str, ...] = ()
+    float_layers: tuple[str, ...] = ()
+    answers = flatbuffer.run(program, sample.inputs)
     if request.quantization == "int8":
-        check_conversion(_score(flatbuffer.write(program), sample.first(_PROBE_COUNT)), job.is_low_precision)
-        quantized = quantize_with_care(program, request, job.calibration, sample, job.training)
+        probe_score = sample.first(PROBE_COUNT).score([answer[:PROBE_COUNT] for answer in answers])
+        check_conversion(probe_score, job.is_low_precision)
+        sample = dataclasses.replace(sample, expected=answers)
+        best = quantize_with_care(program, request, job.calibration, sample, job.training)
+        program, score, repairs, float_layers = best.program, best.score, best.repairs, best.float_layers
     else:
-        quantized = Quantized(program, _score(flatbuffer.write(program), sample))
+        score = sample.score(answers)
         if not shrinks_weights:
-            check_conversion(quantized.score, job.is_low_precision)
-        elif quantized.score.collapse:
+            check_conversion(score, job.is_low_precision)
+        elif score.collapse:
             raise QuantizationError(
-                f"The {request.quantization} file {quantized.score.collapse}. Use another quantization."
+                f"The {request.quantization} file {score.collapse}, on {score.count} {sample.source} "
+                "examples. Use quantization='int8', which can be repaired, or None."
             )
-    program, score = quantized.program, quantized.score
 
     if request.target == "android":
         content = android.package(program, request.name, request.labels)
@@ -81,8 +86,8 @@ def build(job: Job) -> Built:
         ram, ram_is_estimate = memory.micro_arena_bytes(program), not micro.is_installed()
         if not ram_is_estimate:
             ram = micro.find_arena(content, program)
-            micro.check_answers(content, ram, sample.first(_PROBE_COUNT))
-    test = job.test_sample and _score(content, job.test_sample)
+            micro.check_answers(content, ram, sample.first(_MICRO_PROBE_COUNT))
+    test = job.test_sample and _score_on_labels(model, job.test_sample)
 
     describe = functools.partial(
         TFLiteResult,
@@ -104,14 +109,15 @@ def build(job: Job) -> Built:
         float_accuracy=score.float_accuracy,
         test_accuracy=test.accuracy if test else None,
         test_sample_count=test.count if test else 0,
-        repairs=quantized.repairs,
-        float_layers=quantized.float_layers,
+        repairs=repairs,
+        float_layers=float_layers,
     )
     return Built(content, describe)
 
 
-def _score(content: bytes, sample: Sample) -> Score:
-    return sample.score(TFLiteModel(content).run(sample.inputs))
+def _score_on_labels(model: TFLiteModel, sample: Sample) -> Score:
+    answers = model.run(sample.inputs)
+    return dataclasses.replace(sample, expected=answers).score(answers)
 
 
 def _check_static(program: Program) -> None:

@@ -15,7 +15,7 @@ from .interface import Interface, flatten_by_name
 Loaded = tuple[list[np.ndarray], list[np.ndarray | None]]
 
 _MOST_BYTES = 2**30
-MOST_EXAMPLES = 50_000
+_MOST_EXAMPLES = 50_000
 _BATCH_VALUES = 2**19
 _LARGEST_BATCH = 64
 _NOISE_EXAMPLES = 4
@@ -24,7 +24,7 @@ _NOISE_EXAMPLES = 4
 def load(source: data.Data, interface: Interface, argument: str) -> Loaded:
     """An array for each input, and labels or None for each output. Over 1 GiB, a random sample."""
     example_bytes = 4 * sum(map(math.prod, interface.input_shapes))
-    examples = data.sample(source, max(1, min(MOST_EXAMPLES, _MOST_BYTES // example_bytes)))
+    examples = data.sample(source, max(1, min(_MOST_EXAMPLES, _MOST_BYTES // example_bytes)))
     batches = flatten_by_name(examples.x, interface.input_names, "inputs")
     inputs = [
         _fit(batch, shape, dtype, argument)
@@ -65,7 +65,13 @@ def keras_answers(model: keras.Model, graph: Graph, inputs: Sequence[np.ndarray]
         nested = tree.pack_sequence_as(graph.input_structure, [*map(tf.constant, batches)])
         return [np.asarray(tf.cast(y, tf.float32)) for y in tree.flatten(model(nested, training=False))]
 
-    return in_batches(call, inputs, graph.inputs[0].shape[0])
+    answers = in_batches(call, inputs, graph.inputs[0].shape[0])
+    if not all(np.isfinite(answer).all() for answer in answers):
+        raise ValueError(
+            "The Keras model answers NaN or infinity, so no file can be checked against it. "
+            "Check its weights, or pass validation_data that it can handle."
+        )
+    return answers
 
 
 def in_batches(

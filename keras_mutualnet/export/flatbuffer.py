@@ -1,12 +1,14 @@
 """Reads and writes the TFLite file format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
+
+from keras_mutualnet_runtime import TFLiteModel
 
 from .program import ABSENT, Grid, Op, Program, Tensor
 
@@ -48,6 +50,11 @@ def write(program: Program, *, compact: bool = False, metadata: Mapping[str, byt
     builder = flatbuffers.Builder(sum(map(len, writer.buffers)) + 2**19)
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
+
+
+def run(program: Program, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The program's answers in LiteRT."""
+    return TFLiteModel(write(program, compact=True)).run(inputs)
 
 
 def op_versions(program: Program) -> dict[str, int]:

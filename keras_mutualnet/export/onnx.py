@@ -17,6 +17,8 @@ from .freezing import FrozenGraph, freeze, is_low_precision
 from .interface import Interface
 from .scoring import Sample, Score, check_conversion
 
+_CHECKED_EXAMPLES = 1000
+
 
 @dataclasses.dataclass(frozen=True)
 class ONNXResult:
@@ -60,7 +62,7 @@ def to_onnx(
     Args:
         model: A Functional or Sequential model. It is not changed.
         path: Where to write.
-        validation_data: Examples to check the file on, as `fit` takes them. Default: random ones.
+        validation_data: Examples as `fit` takes them, of which up to 1,000 check the file. Default: noise.
         opset: The version of the ONNX operator set.
         overwrite: Whether an existing file may be replaced.
 
@@ -71,7 +73,7 @@ def to_onnx(
         raise ImportError('to_onnx needs tf2onnx and ONNX Runtime: pip install "keras-mutualnet[onnx]"')
     files.refuse_existing(path, overwrite)
     graph = trace(model)
-    given = None if validation_data is None else data.sample(validation_data, examples.MOST_EXAMPLES)
+    given = None if validation_data is None else data.sample(validation_data, _CHECKED_EXAMPLES)
     interface = Interface.of(graph, None if given is None else given.x)
     with workers.borrow() as worker:
         inputs, labels = (

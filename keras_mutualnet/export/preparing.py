@@ -17,7 +17,7 @@ from .freezing import freeze, is_low_precision
 from .int8.training import QuantizationAwareTraining
 from .pixels import LUMA
 from .request import Request
-from .scoring import Sample, in_unit_range
+from .scoring import PROBE_COUNT, Sample, in_unit_range
 
 _SHAPE_ONLY = (keras.layers.Flatten, keras.layers.Reshape, keras.layers.Identity, keras.layers.Dropout)
 
@@ -42,15 +42,19 @@ def prepare(
         inputs, _ = _load(training.data, request, "The training data")
         training = dataclasses.replace(training, data=request.to_file_units(inputs))
 
-    scored = [name for name in (scored_on, "test") if name in loaded]
-    answers = {name: examples.keras_answers(model, graph, loaded[name][0]) for name in scored}
-    gives_logits = not _gives_probabilities(graph, answers[scored_on][0])
+    inputs, labels = loaded[scored_on]
+    # LiteRT is several times faster than Keras, so for int8 the float program answers the rest.
+    asked = [batch[:PROBE_COUNT] for batch in inputs] if request.quantization == "int8" else inputs
+    answers = examples.keras_answers(model, graph, asked)
+    gives_logits = not _gives_probabilities(graph, answers[0])
     finish = functools.partial(_file_outputs, request=request, gives_logits=gives_logits)
-    samples = {
-        name: Sample(name, request.to_file_units(inputs), [*map(np.asarray, finish(answers[name]))], labels)
-        for name, (inputs, labels) in loaded.items()
-        if name in scored
-    }
+    sample = Sample(scored_on, request.to_file_units(inputs), [*map(np.asarray, finish(answers))], labels)
+    test_sample = None
+    if test_data is not None:
+        inputs, labels = loaded["test"]
+        if all(each is None for each in labels):
+            raise ValueError("test_data needs labels. Pass (x, y), or a dataset of such pairs.")
+        test_sample = Sample("test", request.to_file_units(inputs), (), labels)
 
     interface = request.interface
     if request.makes_grey:
@@ -60,8 +64,8 @@ def prepare(
         frozen=freeze(graph, interface, batch_size=1, before=begin, after=finish),
         request=request,
         is_low_precision=any(map(is_low_precision, graph.calls)),
-        sample=samples[scored_on],
-        test_sample=samples.get("test"),
+        sample=sample,
+        test_sample=test_sample,
         calibration=request.to_file_units(loaded["calibration"][0]) if request.quantization == "int8" else (),
         training=training,
     )

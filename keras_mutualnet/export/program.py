@@ -118,6 +118,18 @@ class Program:
         ]
         return Program([*self.inputs], [*self.outputs], ops, self.branches)
 
+    def up_to_logits(self) -> "Program":
+        """The same ops, without a softmax or sigmoid that ends the program."""
+        readers = self.readers()
+        last = {
+            op.output: op
+            for op in self.ops
+            if op.kind in ("SOFTMAX", "LOGISTIC") and op.output in self.outputs and not readers[op.output]
+        }
+        outputs = [last[tensor].inputs[0] if tensor in last else tensor for tensor in self.outputs]
+        ops = [op for op in self.ops if op.output not in last]
+        return Program(self.inputs, list(dict.fromkeys(outputs)), ops, self.branches)
+
     def redirect(self, old: Tensor, new: Tensor) -> None:
         """Makes every op that reads `old` read `new`."""
         for op in self.ops:

@@ -64,8 +64,13 @@ def _merge_rescalings(program: Program, source: Tensor) -> None:
 
     if np.abs(offset).max() > _ROUNDING * np.abs(scale).min():
         add_step("ADD", schema.AddOptionsT(), offset / scale)
-    if all(_has_plain_float_kernel(op, end) for op in readers[end]):
-        for op in readers[end]:
+    padded = readers[end][0].output if [op.kind for op in readers[end]] == ["PAD"] else end
+    if (
+        padded not in program.outputs
+        and padded.shape[-1] == end.shape[-1]
+        and all(_has_plain_float_kernel(op, padded) for op in readers[padded])
+    ):
+        for op in readers[padded]:
             op.inputs[1] = constant(op.inputs[1].values * scale)
     elif np.abs(scale - 1).max() > _ROUNDING:
         add_step("MUL", schema.MulOptionsT(), scale)

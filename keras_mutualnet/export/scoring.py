@@ -8,6 +8,9 @@ from scipy import special
 
 from .errors import ExportError
 
+PROBE_COUNT = 8
+"""On how many examples Keras checks the float program that an int8 file is then compared with."""
+
 REPAIR_ABOVE_LOSS = 0.01
 REFUSE_ABOVE_LOSS = 0.05
 REFUSE_BELOW_AGREEMENT = 0.8
@@ -17,6 +20,7 @@ REFUSE_ABOVE_ERROR = 0.5
 _FLOAT_TOLERANCE = 0.005
 _LOW_PRECISION_TOLERANCE = 0.2
 _SURE_MARGIN = 0.25
+_NEGLIGIBLE = 1e-12
 _STANDARD_ERRORS = 1.96
 
 
@@ -27,8 +31,6 @@ class Score:
     Attributes:
         agreement: The share of examples for which the file names the Keras model's class.
         output_error: The root mean square of the outputs' error, over that of the outputs.
-        loss: The accuracy lost. Without labels, the loss to expect if the Keras model's
-            probabilities are right.
         needs_repair: Whether the file loses enough to try for a better one.
         collapse: Why the file must be refused, if it must.
     """
@@ -38,7 +40,6 @@ class Score:
     output_error: float
     accuracy: float | None
     float_accuracy: float | None
-    loss: float
     needs_repair: bool
     collapse: str | None
 
@@ -47,7 +48,8 @@ class Score:
 class Sample:
     """Examples in the file's units, with the Keras model's answers and any labels, for each output.
 
-    `source` is "validation", "calibration", "test" or "noise".
+    `source` is "validation", "calibration", "test" or "noise". `expected` may cover only the first
+    examples, until a float file that agrees with it gives the rest.
     """
 
     source: str
@@ -73,7 +75,6 @@ class Sample:
             output_error=float(np.max([score.output_error for score in scores])),
             accuracy=accuracy,
             float_accuracy=float_accuracy,
-            loss=max(score.loss for score in scores),
             needs_repair=any(score.needs_repair for score in scores),
             collapse=next((score.collapse for score in scores if score.collapse), None),
         )
@@ -87,6 +88,7 @@ class Sample:
         float_class, file_class = beliefs.argmax(-1), _probabilities(got, are_probabilities).argmax(-1)
         agrees = float_class == file_class
         best, second = np.moveaxis(-np.partition(-beliefs, 1)[..., :2], -1, 0)
+        # What the file would lose if the float model's probabilities were right.
         expected_loss = float(np.mean(best - np.take_along_axis(beliefs, file_class[..., None], -1)[..., 0]))
 
         accuracy = float_accuracy = collapse = None
@@ -99,23 +101,21 @@ class Sample:
             loss = float_accuracy - accuracy
             if loss - _STANDARD_ERRORS * np.std(float_marks - file_marks) / count**0.5 > REFUSE_ABOVE_LOSS:
                 collapse = f"scores {accuracy:.1%} where the float model scores {float_accuracy:.1%}"
-            # A model has learnt its calibration examples, so the loss on them can be too hopeful.
-            needs_repair = max(loss, expected_loss * (self.source == "calibration")) > REPAIR_ABOVE_LOSS
+            # A few hundred labels measure the loss only to about a point.
+            needs_repair = max(loss, expected_loss) > REPAIR_ABOVE_LOSS
         else:
-            loss, sure = expected_loss, agrees[best - second > _SURE_MARGIN]
+            sure = agrees[best - second > _SURE_MARGIN]
             # Outputs that are not probabilities may be no class scores at all, so their values count.
             value_error = 0 if are_probabilities and labels is None else error
             if sure.size and sure.mean() < REFUSE_BELOW_AGREEMENT:
                 collapse = f"agrees on {sure.mean():.0%} of the examples that the float model is sure of"
             elif value_error > REFUSE_ABOVE_ERROR:
                 collapse = f"has outputs that are off by {error:.0%} of their size"
-            needs_repair = loss > REPAIR_ABOVE_LOSS or value_error > REPAIR_ABOVE_ERROR
+            needs_repair = expected_loss > REPAIR_ABOVE_LOSS or value_error > REPAIR_ABOVE_ERROR
         if not np.isfinite(error):
             collapse = "has outputs that are not finite"
         needs_repair = bool(needs_repair or collapse)
-        return Score(
-            count, float(agrees.mean()), error, accuracy, float_accuracy, loss, needs_repair, collapse
-        )
+        return Score(count, float(agrees.mean()), error, accuracy, float_accuracy, needs_repair, collapse)
 
 
 def check_conversion(score: Score, is_low_precision: bool) -> None:
@@ -130,7 +130,7 @@ def check_conversion(score: Score, is_low_precision: bool) -> None:
 
 def relative_error(got: np.ndarray, expected: np.ndarray) -> float:
     expected = expected.astype(np.float64)
-    return float(np.linalg.norm(got - expected) / max(np.linalg.norm(expected), np.finfo(np.float32).tiny))
+    return float(np.linalg.norm(got - expected) / max(np.linalg.norm(expected), _NEGLIGIBLE))
 
 
 def in_unit_range(scores: np.ndarray) -> bool:

@@ -23,6 +23,12 @@ Result = TypeVar("Result")
 
 JOBS_PER_WORKER = 20
 _LOG_TAIL_BYTES = 1500
+# The caller's TensorFlow usually holds all of a GPU's memory.
+_CHILD_ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "KERAS_BACKEND": "tensorflow",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+}
 
 # Replies need a stream that no library prints to, so stdout is set aside before any is imported.
 _CHILD_PROGRAM = f"""
@@ -39,18 +45,15 @@ serve(sys.stdin.buffer, replies)
 class Worker:
     """One child process. It starts at once, and imports its libraries in the background."""
 
-    def __init__(self, *, use_gpu: bool = False) -> None:
-        environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow"}
-        if not use_gpu:
-            environment["CUDA_VISIBLE_DEVICES"] = "-1"
+    def __init__(self) -> None:
         self.job_count = 0
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (lives as long as the process)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _CHILD_PROGRAM, *map(str, sys.path)],
+            [sys.executable, "-P", "-c", _CHILD_PROGRAM, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=environment,
+            env=os.environ | _CHILD_ENVIRONMENT,
         )
 
     @property
@@ -99,7 +102,7 @@ _idle_lock = threading.Lock()
 @contextlib.contextmanager
 def borrow(*, for_training: bool = False) -> Iterator[Worker]:
     """Lends an idle worker, or a new one. One that has trained is never reused: it has Keras 2 loaded."""
-    worker = Worker(use_gpu=True) if for_training else _take_idle() or Worker()
+    worker = _take_idle() or Worker()
     try:
         yield worker
     finally:

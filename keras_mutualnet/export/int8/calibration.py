@@ -35,7 +35,7 @@ class Channels:
     def range(self) -> Range:
         return float(self.low.min()), float(self.high.max())
 
-    def scaled(self, factors: np.ndarray) -> "Channels":
+    def scaled(self, factors: np.ndarray | float) -> "Channels":
         return Channels(self.low * factors, self.high * factors, self.mean * factors)
 
     def clipped(self, low: float, high: float) -> "Channels":

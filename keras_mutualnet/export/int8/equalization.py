@@ -29,15 +29,24 @@ _CHANNELWISE = (
 
 # Calibration understates the range of a rarely active channel, so small channels keep some room.
 _HEADROOM = 1.5
+_EVENNESS = 0.5
+_TINY = 1e-30
 
 
 @dataclasses.dataclass
 class _Bundle:
-    """Tensors whose channels can only be scaled together, with the ops that write and read them."""
+    """Tensors whose channels can only be scaled together.
+
+    Attributes:
+        writers: The ops whose filters make them.
+        readers: The ops whose kernels undo the scaling.
+        gates: The ops whose filters undo it, by making a gate that multiplies one of the tensors.
+    """
 
     tensors: list[Tensor]
     writers: list[Op]
     readers: list[Op]
+    gates: list[Op]
 
 
 def equalize(program: Program, statistics: Statistics) -> tuple[Program, dict[Tensor, Channels]]:
@@ -46,14 +55,66 @@ def equalize(program: Program, statistics: Statistics) -> tuple[Program, dict[Te
     for bundle in _bundles(program):
         factors = _factors(bundle, statistics)
         for op in bundle.writers:
-            weights = Weights.of(op)
-            set_weights(op, weights.kernel * factors[:, None, None], weights.bias * factors)
+            _scale_filters(op, factors)
         for op in bundle.readers:
             weights = Weights.of(op)
             set_weights(op, weights.kernel / factors[weights.channels], weights.bias)
+        for op in bundle.gates:
+            _scale_filters(op, 1 / factors)
+            statistics[op.output] = statistics[op.output].scaled(1 / factors)
         for tensor in bundle.tensors:
             statistics[tensor] = statistics[tensor].scaled(factors)
     return program, statistics
+
+
+def _scale_filters(op: Op, factors: np.ndarray) -> None:
+    weights = Weights.of(op)
+    set_weights(op, weights.kernel * factors[:, None, None], weights.bias * factors)
+
+
+def _bundles(program: Program) -> Iterator[_Bundle]:
+    """In the order in which their first tensors are made."""
+    readers = program.readers()
+    writer = {tensor: op for op in program.ops for tensor in op.outputs}
+    gates = _linear_gates(program)
+    carried = {op: [gates[op].output] if op in gates else _carried_inputs(op) for op in program.ops}
+    sets = DisjointSet(tensor for tensor in program.activations() if tensor.is_float_activation)
+    for op, sources in carried.items():
+        for tensor in sources:
+            sets.merge(tensor, op.output)
+    members: dict[Tensor, list[Tensor]] = {}
+    for tensor in sets:
+        members.setdefault(sets[tensor], []).append(tensor)
+
+    for tensors in members.values():
+        if not {*program.inputs, *program.outputs}.isdisjoint(tensors):
+            continue
+        ends = [op for tensor in tensors for op in readers[tensor] if tensor not in carried[op]]
+        bundle = _Bundle(
+            tensors,
+            writers=[writer[tensor] for tensor in tensors if not carried[writer[tensor]]],
+            readers=[op for op in ends if op not in gates],
+            gates=[gates[op] for op in ends if op in gates],
+        )
+        if all(has_kernel(op) and can_quantize(op) for op in (*bundle.writers, *bundle.readers)) and all(
+            op.activation in _SCALABLE_ACTIVATIONS for op in bundle.writers
+        ):
+            yield bundle
+
+
+def _linear_gates(program: Program) -> dict[Op, Op]:
+    """For each product of a map and a value a channel, the linear convolution that makes only those."""
+    readers, gates = program.readers(), {}
+    for op in program.ops:
+        if op.kind == "DEPTHWISE_CONV_2D" and op.activation == "NONE" and can_quantize(op):
+            match readers[op.output]:
+                case [Op(kind="MUL", activation="NONE") as product] if (
+                    {op.output.shape, product.output.shape} == {x.shape for x in product.float_inputs}
+                    and op.output.shape[1:] == (1, 1, product.output.shape[-1]) != product.output.shape[1:]
+                    and op.output not in program.outputs
+                ):
+                    gates[product] = op
+    return gates
 
 
 def _carried_inputs(op: Op) -> list[Tensor]:
@@ -78,62 +139,36 @@ def _touches_channels(op: Op) -> bool:
     return bool(argument[-1].any() if op.kind == "PAD" else rank - 1 in argument % rank)
 
 
-def _bundles(program: Program) -> Iterator[_Bundle]:
-    sets = DisjointSet(tensor for tensor in program.activations() if tensor.is_float_activation)
-    carried = {op: _carried_inputs(op) for op in program.ops}
-    for op, sources in carried.items():
-        for tensor in sources:
-            sets.merge(tensor, op.output)
-    readers = program.readers()
-    writer = {tensor: op for op in program.ops for tensor in op.outputs}
-
-    for first in (tensor for tensor in sets if sets[tensor] is tensor):
-        members = sets.subset(first)
-        if members & {*program.inputs, *program.outputs}:
-            continue
-        tensors = [tensor for tensor in sets if tensor in members]
-        bundle = _Bundle(
-            tensors,
-            [writer[tensor] for tensor in tensors if not carried[writer[tensor]]],
-            [op for tensor in tensors for op in readers[tensor] if tensor not in carried[op]],
-        )
-        if all(has_kernel(op) and can_quantize(op) for op in (*bundle.writers, *bundle.readers)) and all(
-            op.activation in _SCALABLE_ACTIVATIONS for op in bundle.writers
-        ):
-            yield bundle
-
-
 def _factors(bundle: _Bundle, statistics: Statistics) -> np.ndarray:
-    """A factor of at least 1 for each channel, which widens no tensor's range."""
+    """A factor of at least 1 for each channel."""
     room = np.min([_room(statistics[tensor]) for tensor in bundle.tensors], axis=0)
-    # How large each channel's weights are, next to the largest that share their scale.
-    weight = np.zeros(len(room))
-    for op in bundle.readers:
-        weights = Weights.of(op)
-        sizes = np.abs(weights.kernel).max(1)
-        largest = sizes.max(None if op.kind == "FULLY_CONNECTED" else 1, keepdims=True)
-        np.maximum.at(weight, weights.channels[:, 0], sizes / np.maximum(largest, 1e-30))
     is_live = np.isfinite(room)
-    if not is_live.any():
-        return np.ones(len(room))
     room = np.where(is_live, room, 1)
-    if all(op.kind == "DEPTHWISE_CONV_2D" for op in bundle.readers):
-        return np.maximum(room / _HEADROOM, 1)
-    balanced = np.sqrt(room * weight)
-    return np.where(
-        is_live,
-        np.clip(
-            balanced * np.min((room / np.maximum(balanced, 1e-30))[is_live]),
-            1,
-            np.maximum(room / _HEADROOM, 1),
-        ),
-        1,
-    )
+    largest = np.maximum(room / _HEADROOM, 1)
+    # A depthwise kernel has a scale for each channel that it reads, so no factor can harm it.
+    mixers = [op for op in bundle.readers if op.kind != "DEPTHWISE_CONV_2D"]
+    if not mixers or not is_live.any():
+        return largest
+    balanced = np.sqrt(room * np.max([_weight_shares(op, len(room)) for op in mixers], axis=0))
+    return np.clip(balanced * np.min((room / balanced)[is_live]), 1, largest)
+
+
+def _weight_shares(op: Op, channel_count: int) -> np.ndarray:
+    """How large each input channel's weights are, next to the largest that share their scale."""
+    weights = Weights.of(op)
+    sizes = np.abs(weights.kernel).max(1).astype(np.float64) + _TINY
+    largest = sizes.max(None if op.kind == "FULLY_CONNECTED" else 1, keepdims=True)
+    shares = np.zeros(channel_count)
+    np.maximum.at(shares, weights.channels[:, 0], sizes / largest)
+    return shares
 
 
 def _room(channels: Channels) -> np.ndarray:
     """How many times each channel fits into its tensor's range. Infinite for one that is always zero."""
     low, high = channels.range
+    if low < 0 < high:
+        # A lopsided range would hold small channels down. Evening it costs large ones one bit at most.
+        low, high = min(low, -high * _EVENNESS), max(high, -low * _EVENNESS)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         above = np.where(channels.high > 0, high / channels.high, np.inf)
         below = np.where(channels.low < 0, low / channels.low, np.inf)

@@ -116,7 +116,7 @@ class Weights:
     def of(cls, op: Op) -> "Weights":
         stored = np.moveaxis(op.inputs[1].values, filter_axis(op), 0)
         filters, reach = stored.shape[0], stored.shape[-1] if op.kind != "DEPTHWISE_CONV_2D" else 1
-        biases = [tensor.values.ravel() for tensor in op.inputs[_bias_index(op) :] if tensor is not ABSENT]
+        biases = [tensor.values.ravel() for tensor in op.inputs[bias_index(op) :] if tensor is not ABSENT]
         channel_count = op.float_inputs[0].shape[-1]
         if op.kind == "FULLY_CONNECTED":
             channels = np.broadcast_to(np.arange(reach) % channel_count, (filters, reach))
@@ -138,10 +138,10 @@ def set_weights(op: Op, kernel: np.ndarray, bias: np.ndarray, grids: tuple[Grid,
     stored = kernel.reshape(len(kernel), -1).T if filter_axis(op) else kernel
     op.inputs[1] = constant(stored.reshape(shape), np.int8 if grids else FLOAT, kernel_grid)
     biases: list[Tensor] = [constant(bias, np.int32 if grids else FLOAT, bias_grid)]
-    op.inputs[_bias_index(op) :] = biases
+    op.inputs[bias_index(op) :] = biases
     if op.kind == "TRANSPOSE_CONV":
         op.version = max(op.version, 3)  # The first with a bias.
 
 
-def _bias_index(op: Op) -> int:
+def bias_index(op: Op) -> int:
     return 3 if op.kind == "TRANSPOSE_CONV" else 2

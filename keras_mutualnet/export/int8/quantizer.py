@@ -40,6 +40,13 @@ def quantize(recipe: Recipe, target: str) -> Program:
     return _Quantizer(recipe).run({"micro": _INT8, "android": _UINT8}.get(target, FLOAT))
 
 
+def activation_grids(recipe: Recipe) -> dict[Tensor, Grid]:
+    """The grid on which the int8 program first holds each activation."""
+    quantizer = _Quantizer(recipe)
+    quantizer.run(_INT8)
+    return {tensor: forms[0].grid for tensor, forms in quantizer.forms.items() if forms[0].grid}
+
+
 def grid_for(low: float, high: float, smallest_scale: float = 0) -> Grid:
     """256 levels over a range, widened so that zero, which padding needs, is one of them."""
     low, high = min(low, 0), max(high, 0)
@@ -88,8 +95,9 @@ class _Quantizer:
 
     def _as_float(self, tensor: Tensor, layer: str) -> Tensor:
         forms = self.forms.get(tensor, [tensor])
-        if tensor.dtype != FLOAT or (found := next((f for f in forms if f.dtype == FLOAT), None)):
-            return tensor if tensor.dtype != FLOAT else found
+        for form in forms:
+            if form.dtype == tensor.dtype:
+                return form
         self.ops.append(Op("DEQUANTIZE", forms[:1], [self._new_form(tensor, FLOAT, None)], None, 2, layer))
         return self.ops[-1].output
 

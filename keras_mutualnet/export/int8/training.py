@@ -8,10 +8,10 @@ from ...data import Data
 
 @dataclasses.dataclass(frozen=True)
 class QuantizationAwareTraining:
-    """Fine-tunes an int8 file's weights and ranges until it answers as the float model does.
+    """Fine-tunes an int8 file's weights until it answers as the float model does.
 
     The float model is the teacher, so no labels and no loss are needed. Training happens in a
-    child process, on a copy. Needs `pip install "keras-mutualnet[qat]"`.
+    child process, on a copy and on the CPU. Needs `pip install "keras-mutualnet[qat]"`.
 
     Attributes:
         data: Training inputs, as `fit` takes them. Up to 1 GiB of them are used.

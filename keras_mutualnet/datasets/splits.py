@@ -40,14 +40,24 @@ class Split:
     def __repr__(self) -> str:
         return f"Split({len(self):,} images of {'x'.join(map(str, self.x.shape[1:]))})"
 
-    def steps(self, batch_size: int) -> int:
+    def steps(self, batch_size: int, *, replicas: int = 1) -> int:
         """The number of batches in one epoch."""
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1. Received: batch_size={batch_size!r}")
-        return math.ceil(len(self) / batch_size)
+        if not 1 <= replicas <= min(batch_size, len(self)):
+            raise ValueError(
+                "A batch needs at least one image for each replica. "
+                f"Received: {batch_size=}, {replicas=}, and {len(self)} images"
+            )
+        return math.ceil((len(self) // replicas) / (batch_size // replicas))
 
     def batches(
-        self, batch_size: int, shuffle: bool = False, seed: int = 0, epoch: int = 0, *, epochs: int = 1
+        self,
+        batch_size: int,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        *,
+        epochs: int = 1,
+        replicas: int = 1,
     ) -> tf.data.Dataset:
         """Streams `(x, y)` batches, with every image once an epoch. Only a few batches are ever in memory.
 
@@ -58,13 +68,15 @@ class Split:
             epoch: The number of the first epoch, from 0.
             epochs: How many epochs follow each other, each in its own order. With more than one, give
                 `fit` `steps_per_epoch=split.steps(batch_size)`.
+            replicas: Under `tf.distribute`, the strategy's `num_replicas_in_sync`. Each batch then divides
+                evenly among them, and fewer than `replicas` images sit an epoch out.
         """
-        steps = self.steps(batch_size)
+        steps = self.steps(batch_size, replicas=replicas)
         if min(seed, epoch, epochs - 1) < 0:
             raise ValueError(
                 f"seed and epoch must be at least 0, and epochs 1. Received: {seed=}, {epoch=}, {epochs=}"
             )
-        edges = np.arange(steps + 1) * len(self) // steps
+        edges = np.arange(steps + 1) * (len(self) // replicas) // steps * replicas
 
         @functools.lru_cache(maxsize=1)
         def order(number: int) -> np.ndarray:

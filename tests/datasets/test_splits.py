@@ -28,6 +28,16 @@ def test_batches_hold_each_image_once_and_none_is_tiny(count, sizes):
         np.testing.assert_array_equal(x[:, 0, 0, 0], y)
 
 
+@pytest.mark.parametrize(
+    ("replicas", "sizes"), [(2, [24, 24, 24, 24]), (3, [24, 24, 24, 24]), (5, [20, 25, 25, 25])]
+)
+def test_batches_divide_evenly_among_replicas(replicas, sizes):
+    dataset = numbered(97).batches(32, shuffle=True, replicas=replicas)
+    assert [len(y) for _, y in dataset] == sizes
+    assert numbered(97).steps(32, replicas=replicas) == len(sizes)
+    assert len(set(order(dataset))) == sum(sizes)
+
+
 def test_the_order_depends_on_seed_and_epoch_alone():
     split = numbered(50)
     assert order(split.batches(8)) == list(range(50))

@@ -97,6 +97,8 @@ class Split:
             )
 
         options = tf.data.Options()
+        # There is nothing to tune, and with the tuner on, epochs often stall until its next round.
+        options.autotune.enabled = False
         # There are no files for workers to share out; saying so saves a failed attempt and its warning.
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
         indices = tf.data.Dataset.range(epoch * steps, (epoch + epochs) * steps)

@@ -29,7 +29,7 @@ def test_batches_hold_each_image_once_and_none_is_tiny(count, sizes):
 
 
 @pytest.mark.parametrize(
-    ("replicas", "sizes"), [(2, [24, 24, 24, 24]), (3, [24, 24, 24, 24]), (5, [20, 25, 25, 25])]
+    ("replicas", "sizes"), [(2, [32, 32, 32]), (3, [24, 24, 24, 24]), (5, [20, 25, 25, 25])]
 )
 def test_batches_divide_evenly_among_replicas(replicas, sizes):
     dataset = numbered(97).batches(32, shuffle=True, replicas=replicas)

@@ -93,8 +93,8 @@ def _read_tensor(model: Any, stored: Any) -> Tensor:
     if blob is not None:
         tensor.data = np.frombuffer(blob, dtype).reshape(shape)
     grid = stored.quantization
-    if grid is not None and grid.scale:
-        tensor.grid = Grid(tuple(grid.scale), grid.zeroPoint[0], grid.quantizedDimension)
+    if grid is not None and grid.scale is not None and len(grid.scale):
+        tensor.grid = Grid(tuple(map(float, grid.scale)), int(grid.zeroPoint[0]), grid.quantizedDimension)
     return tensor
 
 

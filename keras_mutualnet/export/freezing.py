@@ -62,6 +62,8 @@ def freeze(
         if isinstance(call.operation, keras.Layer):
             kwargs = {**kwargs, "training": False}
         with scope(call.name):
+            if _repeats_pixels(call):
+                return _upsample(call.operation, *args)
             return call.operation(*args, **kwargs)
 
     def serve(*inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -82,6 +84,21 @@ def freeze(
         outputs=tuple(tensor.name for tensor in function.outputs),
         layers=tuple(layers),
     )
+
+
+def _repeats_pixels(call: Call) -> bool:
+    layer = call.operation
+    return (
+        type(layer) is keras.layers.UpSampling2D
+        and (layer.interpolation, layer.data_format) == ("nearest", "channels_last")
+        and len(call.args) == 1
+    )
+
+
+def _upsample(layer: keras.Layer, images: tf.Tensor) -> tf.Tensor:
+    """One op that every runtime has. Keras tiles and reshapes, and TFLite Micro cannot tile."""
+    size = [side * factor for side, factor in zip(images.shape[1:3], layer.size, strict=True)]
+    return tf.image.resize(tf.cast(images, layer.compute_dtype), size, "nearest")
 
 
 def _without_idle_resizing(graph: Graph) -> Graph:

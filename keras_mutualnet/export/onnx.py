@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -106,11 +107,12 @@ def _build(frozen: FrozenGraph, interface: Interface, opset: int, sample: Sample
         (*frozen.inputs, *frozen.outputs), (*interface.input_names, *interface.output_names), strict=True
     )
     proto, _ = tf2onnx.convert.from_graph_def(
-        tf.compat.v1.GraphDef.FromString(frozen.graph_def),
+        _without_xla(tf.compat.v1.GraphDef.FromString(frozen.graph_def)),
         input_names=list(frozen.inputs),
         output_names=list(frozen.outputs),
         tensors_to_rename=dict(names),
         opset=opset,
+        custom_op_handlers={"Erfc": (_erfc_as_erf, [])},
     )
     content = proto.SerializeToString()
     try:
@@ -128,3 +130,19 @@ def _build(frozen: FrozenGraph, interface: Interface, opset: int, sample: Sample
     return content, sample.score(
         examples.in_batches(run, sample.inputs, fixed_size if isinstance(fixed_size, int) else None)
     )
+
+
+def _without_xla(graph_def: Any) -> Any:
+    """Keras wraps a grouped convolution in a compiled function, which tf2onnx would not inline."""
+    for holder in (*graph_def.node, *graph_def.library.function):
+        for mark in {"_XlaMustCompile", "_noinline"} & set(holder.attr):
+            del holder.attr[mark]
+    return graph_def
+
+
+def _erfc_as_erf(graph: Any, node: Any, name: str, _: Any) -> None:
+    """GELU uses `erfc(x)`, which ONNX lacks. It is `1 - erf(x)`."""
+    one = graph.make_const(f"{name}/one", np.ones((), np.float32))
+    erf = graph.make_node("Erf", [*node.input])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])

@@ -49,8 +49,10 @@ class PixelMap:
                 "mean and std apply to pixels from 0 to 255. If yours are for values from 0 to 1, "
                 f"multiply them by 255. Received: mean={mean}, std={std}"
             )
-        if mean is None:
+        if mean is None or std is None:
             return cls(np.zeros(1, np.float32), np.ones(1, np.float32), is_stated=False)
+        if not np.isfinite(np.append(mean, std)).all():
+            raise ValueError(f"mean and std must be finite. Received: mean={mean}, std={std}")
         return cls(np.array(mean, np.float32).ravel(), np.array(std, np.float32).ravel(), is_stated=True)
 
     def to_model(self, pixels: Any) -> Any:

@@ -21,7 +21,8 @@ from .errors import ExportError
 
 Result = TypeVar("Result")
 
-JOBS_PER_WORKER = 20
+# No leak shows on the path used here, but the converter has had them, so a worker retires in time.
+_JOBS_PER_WORKER = 100
 _LOG_TAIL_BYTES = 1500
 # The caller's TensorFlow usually holds all of a GPU's memory.
 _CHILD_ENVIRONMENT = {
@@ -106,7 +107,7 @@ def borrow(*, for_training: bool = False) -> Iterator[Worker]:
     try:
         yield worker
     finally:
-        if for_training or not worker.is_alive or worker.job_count >= JOBS_PER_WORKER:
+        if for_training or not worker.is_alive or worker.job_count >= _JOBS_PER_WORKER:
             worker.stop()
         else:
             with _idle_lock:

@@ -2,15 +2,17 @@
 
 from keras_mutualnet_runtime import BOARDS, Budget, Row, Switcher, board
 
-from . import callbacks, datasets, export, layers, losses, models, rules
+from . import callbacks, datasets, export, layers, losses, models, pruning, rules, workflow
 from .network import Cost, count_cost, sort_channels
+from .pruning import prune
 from .search import Plan, QueryTable, plan
-from .training import MutualNet
+from .training import MutualLearning, MutualNet
 
 __all__ = [
     "BOARDS",
     "Budget",
     "Cost",
+    "MutualLearning",
     "MutualNet",
     "Plan",
     "QueryTable",
@@ -25,6 +27,9 @@ __all__ = [
     "losses",
     "models",
     "plan",
+    "prune",
+    "pruning",
     "rules",
     "sort_channels",
+    "workflow",
 ]

@@ -1,5 +1,6 @@
 """Thin Keras adapters: work that follows a `fit`."""
 
 from .fcs_pruning import FCSPruning
+from .query_table import QueryTableCallback
 
-__all__ = ["FCSPruning"]
+__all__ = ["FCSPruning", "QueryTableCallback"]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -77,9 +78,10 @@ class Layout:
         """Whether this is one group in rank order, so that slimming takes a prefix."""
         return len(self.members) == 1 and np.array_equal(self.rank, np.arange(len(self)))
 
-    def length(self, counts: Counts) -> int:
-        """The axis's length when the groups keep `counts` channels."""
-        return sum(int(counts[group]) * table.shape[1] for group, table in self.members.items())
+    def length(self, counts: Counts) -> Any:
+        """The axis's length when the groups keep `counts` channels; for a table of counts, one per column."""
+        kept = np.asarray(counts, np.int64) if np.ndim(counts) > 1 else np.asarray(counts).tolist()
+        return sum(kept[group] * table.shape[1] for group, table in self.members.items())
 
     def positions(self, selection: Selection) -> np.ndarray:
         """The indices that turn this axis into its selected form."""

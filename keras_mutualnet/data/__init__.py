@@ -1,6 +1,6 @@
 """Input: whatever `fit` takes, as batches or as a sample; and the one rule for resizing."""
 
-from .examples import Data, Examples, batches, head, sample
+from .examples import Data, Examples, batches, head, peek, sample
 from .resizing import resize
 
-__all__ = ["Data", "Examples", "batches", "head", "resize", "sample"]
+__all__ = ["Data", "Examples", "batches", "head", "peek", "resize", "sample"]

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import tree
 
 Data = Any
-"""What `fit` takes: inputs, `(x, y)`, `(x, y, weights)`, a `tf.data.Dataset`, a `PyDataset` or a generator."""
+"""What `fit` takes: inputs, `(x, y)`, `(x, y, weights)`, a dataset of either kind, or a generator."""
 
 _SCANNED_PER_SAMPLED = 50
 """A sample of a stream is drawn from at most this many times its size, so that endless ones end."""
@@ -72,6 +72,12 @@ def sample(data: Data, limit: int, seed: int = 0) -> Examples:
             lowest = np.argsort(keys)[:limit]
             held, keys = [_concatenate(held).take(lowest)], keys[lowest]
     return _concatenate(held).take(np.argsort(keys)[:limit])
+
+
+def peek(data: Data) -> tuple[Examples, Data]:
+    """A few examples, and data that is as good as `data` was: looking at a generator uses it up."""
+    data, twin = itertools.tee(data) if isinstance(data, Iterator) else (data, data)
+    return head(twin, 8), data
 
 
 def head(data: Data, limit: int) -> Examples:

@@ -6,6 +6,7 @@ from .cost import Cost, cost_of, count_cost
 from .extraction import extract, select_weights
 from .forward import Statistics, full_pass, narrow_pass
 from .resolution import Resolution, Size, Sizing
+from .scoring import Scorer
 from .sorting import sort_channels, taylor_importance
 from .summary import Summary, summarize
 
@@ -15,6 +16,7 @@ __all__ = [
     "Inference",
     "Network",
     "Resolution",
+    "Scorer",
     "Size",
     "Sizing",
     "Statistics",

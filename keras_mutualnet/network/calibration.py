@@ -79,9 +79,11 @@ class Inference:
         return statistics
 
     def predictor(self, sub: SubNetwork) -> Callable[[Inputs], Any]:
-        """A function from a prepared batch to the outputs of a calibrated sub-network."""
+        """A function from a prepared batch to a sub-network's outputs; if uncalibrated, by batch statistics."""
         statistics = tf.nest.map_structure(tf.constant, list(sub.statistics or ()))
-        return lambda inputs: self._call("outputs", self._outputs, sub, inputs, statistics)
+        return lambda inputs: self._call(
+            ("outputs", bool(statistics)), self._outputs, sub, inputs, statistics
+        )
 
     def _moments(self, frozen: tuple[bool, ...], inputs: Any, counts: Any, private: Any) -> Any:
         seen = []
@@ -107,7 +109,7 @@ class Inference:
 
     def _outputs(self, inputs: Any, counts: Any, private: Any, statistics: Any) -> Any:
         return narrow_pass(
-            self._sizing, inputs, counts, training=False, statistics=statistics, private=private
+            self._sizing, inputs, counts, training=False, statistics=statistics or None, private=private
         )
 
     def _call(

@@ -52,7 +52,7 @@ def taylor_importance(sizing: Sizing, examples: Examples, loss: Any = None) -> l
         _label_objective(sizing, examples, loss) if examples.y is not None else output_objective(sizing)
     )
 
-    @tf.function(reduce_retracing=True)
+    @tf.function(reduce_retracing=True, autograph=False)
     def gate_gradients(inputs: Sequence[Any], y: Any, seed: Any) -> list[Any]:
         gates = dict.fromkeys(network.consumers)
 
@@ -104,7 +104,7 @@ def output_objective(sizing: Sizing) -> Objective:
         for index, (tensor, output) in enumerate(zip(graph.outputs, tree.flatten(outputs), strict=True)):
             head = head_activation(graph, tensor)
             values = logits_of(output, head, True) if head else ops.cast(output, "float32")
-            direction = tf.sign(tf.random.stateless_normal(tf.shape(values), seed + [0, index]))
+            direction = tf.sign(tf.random.stateless_normal(tf.shape(values), seed + tf.constant([0, index])))
             if head == "softmax":
                 p = ops.softmax(values)
                 direction *= ops.sqrt(p)

@@ -76,6 +76,17 @@ class PerChannel(Channelwise):
         return {self._size_key: channels} if self._size_key else {}
 
 
+class Activation(Channelwise):
+    """A softmax mixes its channels, which therefore stay whole. That is no lack of a rule."""
+
+    def connect(self, call: Call, inputs: Sequence[Ids], space: IdSpace) -> Wiring | None:
+        function = getattr(call.operation, "activation", activations.softmax)
+        if function in (activations.softmax, activations.log_softmax) and len(inputs) == 1:
+            space.pin(inputs[0], str(call))
+            return Wiring(inputs[0])
+        return super().connect(call, inputs, space) if len(inputs) == 1 and is_elementwise(function) else None
+
+
 def has_scalar_constants(call: Call) -> bool:
     """Whether an op's operands, apart from the graph's tensors, are the same for all channels."""
     operands = [leaf for leaf in tree.flatten((call.args, call.kwargs)) if not isinstance(leaf, Tensor)]

@@ -60,7 +60,7 @@ _layers(PerChannel("alpha"), "PReLU")
 _layers(shaping.Concatenate(), "Concatenate")
 _layers(shaping.Reshape(), "Flatten Reshape")
 _layers(shaping.Resizing(), "Resizing")
-_layers(Channelwise(lambda call: elementwise.is_elementwise(call.operation.activation)), "Activation")
+_layers(elementwise.Activation(), "Activation Softmax")
 _layers(Channelwise(elementwise.has_free_noise_shape), "Dropout SpatialDropout* AlphaDropout")
 _layers(Channelwise(elementwise.has_scalar_rescaling), "Rescaling")
 _layers(Channelwise(), "ReLU LeakyReLU ELU Identity ActivityRegularization GaussianNoise GaussianDropout")
@@ -70,11 +70,12 @@ _layers(Channelwise(), "ZeroPadding* Cropping* UpSampling*")
 
 _unexported(Channelwise(), "StochasticDepth CustomScaleLayer")
 _unexported(PerChannel("gamma", size_key="projection_dim"), "LayerScale")
+_unexported(elementwise.Activation(), "Softmax LogSoftmax")
 _unexported(shaping.Concatenate(), "Concatenate")
 _unexported(Channelwise(elementwise.spares_channel_axis), "Mean Sum Max Min Squeeze ExpandDims")
 _unexported(Channelwise(elementwise.indexes_other_axes), "GetItem")
 _unexported(
     Channelwise(elementwise.has_scalar_constants),
-    "Add Subtract Multiply Divide TrueDivide Maximum Minimum Power Negative Abs Absolute Square Sqrt Exp Clip Cast "
-    "Relu Relu6 LeakyRelu Elu Selu Gelu Silu HardSilu Sigmoid HardSigmoid Tanh Softplus Softsign",
+    "Add Subtract Multiply Divide TrueDivide Maximum Minimum Power Negative Abs Absolute Square Sqrt Exp "
+    "Clip Cast Relu Relu6 LeakyRelu Elu Selu Gelu Silu HardSilu Sigmoid HardSigmoid Tanh Softplus Softsign",
 )

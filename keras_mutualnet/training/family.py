@@ -51,6 +51,12 @@ class Family:
     def smallest(self) -> SubNetwork:
         return self.member(self.settings.width_range[0], self.sizing.sizes[-1])
 
+    def count_table(self, step: float) -> np.ndarray:
+        """The counts at each width of `Settings.grid(step)`, a row for each."""
+        return np.stack(
+            [self.network.counts(each, self.settings.divisor) for each in self.settings.grid(step)]
+        )
+
     def private_row(self, row: Any) -> dict[int, Any]:
         return {key: variable[row] for key, variable in self.private.items()}
 

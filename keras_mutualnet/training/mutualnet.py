@@ -1,8 +1,8 @@
 """One set of weights for every width and resolution."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import keras
@@ -26,8 +26,9 @@ from ..network import (
     summarize,
 )
 from ..network.objective import aligned
+from .distributed import DistributedModel
 from .family import Family
-from .freshness import FreshStatistics
+from .freshness import FreshFamily, fit_with
 from .sandwich import SubPasses, dense
 from .settings import Settings
 from .steps import check_format, record_loss
@@ -36,7 +37,7 @@ _FORMAT = 1
 
 
 @keras.saving.register_keras_serializable(package="keras_mutualnet")
-class MutualNet(keras.Model):
+class MutualNet(DistributedModel):
     """Trains a copy of a CNN so that it runs at any width and resolution.
 
     Each step runs the full network at the top resolution against the labels. Then the smallest
@@ -60,6 +61,8 @@ class MutualNet(keras.Model):
         widths: A fixed list of widths in place of `width_range`. All train in every step, each
             with its own batch-norm weights (S-Net).
         random_widths: How many random widths join the smallest and the full one in a step.
+        uneven: Whether the random widths differ from group to group, which prepares the network for
+            `QueryTable.search`.
         shared_resolution: Whether the sub-networks of a step share one random resolution.
         distillation: What sub-networks learn at an output: `"auto"` (follows the output's loss),
             `"softmax"`, `"sigmoid"`, any Keras loss against the full network's output, `"labels"`
@@ -81,6 +84,7 @@ class MutualNet(keras.Model):
         keep: Sequence[str] = (),
         widths: Sequence[float] | None = None,
         random_widths: int = 2,
+        uneven: bool = False,
         shared_resolution: bool = False,
         distillation: Any = None,
         seed: int = 0,
@@ -99,6 +103,7 @@ class MutualNet(keras.Model):
             keep=keep,
             widths=fixed,
             random_widths=random_widths,
+            uneven=uneven,
             shared_resolution=shared_resolution,
             distillation=("labels" if fixed else "auto") if distillation is None else distillation,
             seed=seed,
@@ -184,19 +189,15 @@ class MutualNet(keras.Model):
         return full_pass(sizing, sizing.resize_augmented(inputs, [sizing.top]), True)
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        """As in Keras. Validation also logs `val_smallest_*`, and `val_mean_*` for both ends together."""
-        bound = inspect.signature(super().fit).bind(*args, **kwargs)
-        bound.apply_defaults()
-        arguments = bound.arguments
+        """As in Keras. Validation also logs `val_smallest_*`, and `val_mean_*` for both ends together.
+
+        After each epoch, batch-norm statistics are measured on a sample of the training data, or of
+        the extra argument `calibration_data`.
+        """
         if self.compiled:
             self._refuse_frozen_kernels()
             self._sub_passes()  # Checks the outputs before anything is traced.
-            given = arguments["callbacks"]
-            fresh = FreshStatistics(self.family, arguments)
-            if isinstance(given, keras.callbacks.CallbackList):
-                given = given.callbacks
-            arguments["callbacks"] = [fresh, *tree.flatten(given or [])]
-        return super().fit(**arguments)
+        return fit_with(super().fit, partial(FreshFamily, self.family), args, kwargs)
 
     def train_step(self, data: Any) -> dict[str, Any]:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)

@@ -1,7 +1,6 @@
-"""The sub-networks of a training step: which are drawn, what they learn, and their gradients."""
+"""The sub-networks of a training step: which are drawn, and their gradients."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,79 +9,57 @@ import numpy as np
 import tensorflow as tf
 from keras import ops, tree
 
-from ..losses import Distillation, as_loss, distillation_for, fit_to_labels, head_activation, per_output
+from ..losses import fit_to_labels, per_output
 from ..network import narrow_pass
 from .family import Family
+from .lessons import Lesson, lessons_for
 
 WIDTH_STEP = 0.025
 """Random widths are multiples of this. Few distinct shapes let the kernels' caches hit."""
 
 
-class Draw(NamedTuple):
-    """One sub-network of a step, as indices into `Settings.grid(WIDTH_STEP)` and `Sizing.sizes`."""
+_KNOTS = 4
+_JITTER = 0.15
 
-    width: Any
+
+class Draw(NamedTuple):
+    """One sub-network of a step: an index into `Settings.grid(WIDTH_STEP)` per group, and one into the sizes."""
+
+    widths: Any
     resolution: Any
 
 
 def draw(family: Family, step: Any) -> list[Draw]:
     """The sub-networks of a step. They depend only on the seed and `step`, so replicas and reruns agree."""
     settings, resolutions = family.settings, len(family.sizing.sizes)
-    widths = len(settings.grid(WIDTH_STEP))
+    widths, groups = len(settings.grid(WIDTH_STEP)), len(family.network.groups)
     if widths == resolutions == 1:
         return []
     fixed = range(widths - 1) if settings.widths else range(1)
     passes = len(fixed) + (0 if settings.widths else settings.random_widths)
     seed = tf.stack([tf.constant(settings.seed, tf.int64), tf.cast(step, tf.int64)])
     uniform = tf.random.stateless_uniform((2, passes), seed, 0, widths * resolutions, tf.int32)
-    return [
-        Draw(
-            tf.constant(index) if index in fixed else uniform[0, index] % widths,
-            uniform[1, 0 if settings.shared_resolution else index] % resolutions,
-        )
-        for index in range(passes)
-    ]
+    draws = []
+    for index in range(passes):
+        chosen = tf.fill([groups], index if index in fixed else uniform[0, index] % widths)
+        if settings.uneven and index not in fixed:
+            profile = _uneven_profile(family, tf.random.fold_in(seed, index))
+            chosen = tf.cast(tf.round(profile * (widths - 1)), tf.int32)
+        draws.append(Draw(chosen, uniform[1, 0 if settings.shared_resolution else index] % resolutions))
+    return draws
 
 
-@dataclass(frozen=True)
-class _Lesson:
-    """What sub-networks learn at one output: from the full network if `teaching` is set, else from labels."""
+def _uneven_profile(family: Family, seed: Any) -> Any:
+    """A value from 0 to 1 per group: a random curve along the depth, plus noise.
 
-    index: int
-    weight: float
-    teaching: Distillation | None
-    label_loss: keras.losses.Loss | None
-    follows_resolution: bool
-
-
-def _lessons(family: Family, loss: Any, loss_weights: Any) -> list[_Lesson]:
-    sizing, graph = family.sizing, family.network.graph
-    choice = family.settings.distillation
-    choices = per_output(graph, choice, "`distillation`")
-    if isinstance(choice, dict):
-        choices = ["auto" if each is None else each for each in choices]
-    lessons = []
-    outputs = zip(graph.outputs, choices, per_output(graph, loss, "`loss`"), strict=True)
-    for index, (output, choice, label_loss) in enumerate(outputs):
-        if choice == "none" or (label_loss is None and choice in ("auto", "labels")):
-            continue
-        shapes = {sizing.shapes(size)[output] for size in sizing.sizes}
-        if len(shapes) > 1 and (len(output.shape) != len(sizing.top) + 2 or len({s[-1] for s in shapes}) > 1):
-            raise ValueError(
-                f"Output '{graph.output_names[index]}' changes its length with the resolution but is not a map, "
-                "so its entries cannot be matched between resolutions. Return each level's map without "
-                "reshaping it, or train at one resolution."
-            )
-        weight = per_output(graph, loss_weights, "`loss_weights`")[index]
-        head = head_activation(graph, output)
-        teaching = (
-            None if choice == "labels" else distillation_for(choice, label_loss, head, output.shape[-1])
-        )
-        from_labels = as_loss(label_loss) if choice == "labels" else None
-        lessons.append(
-            _Lesson(index, 1.0 if weight is None else weight, teaching, from_labels, len(shapes) > 1)
-        )
-    return lessons
+    Independent draws would average out, and never give the thin start or thin end that RAM and flash ask for.
+    """
+    is_free = [group.is_free for group in family.network.groups]
+    depth = np.clip((np.cumsum(is_free) - 1) / max(sum(is_free) - 1, 1), 0, 1) * (_KNOTS - 1)
+    interpolation = np.maximum(1 - np.abs(depth[:, None] - np.arange(_KNOTS)), 0).astype(np.float32)
+    uniform = tf.random.stateless_uniform([_KNOTS + len(depth)], seed)
+    curve = tf.linalg.matvec(interpolation, uniform[:_KNOTS] ** 2)
+    return tf.clip_by_value(curve + _JITTER * (2 * uniform[_KNOTS:] - 1), 0, 1)
 
 
 class SubPasses:
@@ -96,11 +73,8 @@ class SubPasses:
 
     def __init__(self, family: Family, loss: Any, loss_weights: Any) -> None:
         self._family = family
-        self._lessons = _lessons(family, loss, loss_weights)
-        settings = family.settings
-        self._table = np.stack(
-            [family.network.counts(each, settings.divisor) for each in settings.grid(WIDTH_STEP)]
-        )
+        self._lessons = lessons_for(family, loss, loss_weights, family.settings.distillation)
+        self._table = family.count_table(WIDTH_STEP).T
 
     def gradients(
         self,
@@ -126,41 +100,36 @@ class SubPasses:
         family, sizing, graph = self._family, self._family.sizing, self._family.network.graph
         y, sample_weight, scale = labelling
         labels, weights = per_output(graph, y, "`y`"), per_output(graph, sample_weight, "`sample_weight`")
-        outputs = tree.flatten(teacher)
-        targets = {
-            each.index: each.teaching.values(outputs[each.index]) for each in self._lessons if each.teaching
-        }
+        targets = {each.index: each.target(tree.flatten(teacher)) for each in self._lessons}
 
-        def learn(lesson: _Lesson, student: Any) -> Any:
+        def learn(lesson: Lesson, students: list[Any]) -> Any:
             at = lesson.index
-            if lesson.teaching:
-                return lesson.teaching(targets[at], student, weights[at], resized=lesson.follows_resolution)
+            if lesson.label_loss is None:
+                return lesson.distil(targets[at], students, weights[at])
             top = sizing.shapes(sizing.top)[graph.outputs[at]][1:-1]
-            assert lesson.label_loss is not None
-            return lesson.label_loss(labels[at], fit_to_labels(student, labels[at], top, scale), weights[at])
+            return lesson.label_loss(
+                labels[at], fit_to_labels(students[at], labels[at], top, scale), weights[at]
+            )
 
-        def run(width: Any, sizes: Any, choice: Any = 0) -> tuple[Any, list[Any]]:
+        def run(widths: Any, sizes: Any, choice: Any = 0) -> tuple[Any, list[Any]]:
             resized = sizing.resize_augmented(inputs, sizes, choice)
             with tf.GradientTape() as tape:
-                counts, private = tf.gather(self._table, width), family.private_row(width)
+                counts, private = tf.gather(self._table, widths, batch_dims=1), family.private_row(widths[0])
                 students = tree.flatten(narrow_pass(sizing, resized, counts, training=True, private=private))
-                terms = [
-                    each.weight * ops.cast(learn(each, students[each.index]), "float32")
-                    for each in self._lessons
-                ]
+                terms = [each.weight * ops.cast(learn(each, students), "float32") for each in self._lessons]
                 loss = tf.add_n(terms)
                 scaled = scale_loss(loss)
             return loss, dense(tape.gradient(scaled, variables))
 
         # Traced once and called for each draw, so the graph is built in the time of one pass.
         @tf.function(autograph=False)
-        def sub_pass(width: Any, resolution: Any) -> tuple[Any, list[Any]]:
+        def sub_pass(widths: Any, resolution: Any) -> tuple[Any, list[Any]]:
             if sizing.needs_static_sizes:
-                return tf.switch_case(resolution, [partial(run, width, [size]) for size in sizing.sizes])
-            return run(width, sizing.sizes, resolution)
+                return tf.switch_case(resolution, [partial(run, widths, [size]) for size in sizing.sizes])
+            return run(widths, sizing.sizes, resolution)
 
         if tf.executing_eagerly():
-            return [run(each.width, [sizing.sizes[int(each.resolution)]]) for each in draw(family, step)]
+            return [run(each.widths, [sizing.sizes[int(each.resolution)]]) for each in draw(family, step)]
         return [sub_pass(*each) for each in draw(family, step)]
 
 

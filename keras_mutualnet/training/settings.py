@@ -21,6 +21,7 @@ class Settings:
     keep: tuple[str, ...]
     widths: tuple[float, ...] | None
     random_widths: int
+    uneven: bool
     shared_resolution: bool
     distillation: Any
     seed: int
@@ -32,6 +33,10 @@ class Settings:
             raise ValueError(
                 f"`widths` must hold 2 to {_MOST_PASSES} different values above 0, the largest being 1.0. "
                 f"Received: widths={self.widths}"
+            )
+        if self.widths is not None and self.uneven:
+            raise ValueError(
+                "`uneven` draws random widths, so it cannot go with fixed `widths`. Leave one out."
             )
         if len(self.width_range) != 2 or not 0 < self.width_range[0] <= self.width_range[1] == 1:
             raise ValueError(

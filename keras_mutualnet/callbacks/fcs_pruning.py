@@ -61,7 +61,7 @@ class FCSPruning(keras.callbacks.Callback):
         original = checkpoints.other_original(self.model) if checkpoints else None
         if checkpoints and original:
             warnings.warn(
-                f"Resuming the rounds in {checkpoints.folder}, which began from the weights of an earlier `fit`. "
+                f"Resuming the rounds in {checkpoints.folder}, which began from an earlier `fit`. "
                 "To prune the weights of this one, choose another `checkpoint_dir`.",
                 stacklevel=2,
             )

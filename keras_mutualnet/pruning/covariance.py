@@ -14,20 +14,18 @@ _COPY = 1 - 2e-5
 _FLAT = 1e-10
 """A variance below this share of the mean's square is rounding."""
 
-SHRINK = [0.1, 1e-4]
-
-
-def ridge_share(features: int, rows: int) -> float:
-    """The ridge of a regression, as a share of the mean variance. It grows as the data gets scarce."""
-    return SHRINK[1] + SHRINK[0] * features / rows
+_LEAST_RIDGE, _RIDGE_PER_SCARCITY = 1e-4, 0.1
+"""As shares of the mean variance. The ridge grows with the number of channels per row of data."""
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """Attributes:
-    mean: By occurrence and rank.
-    matrix: Between ranks, pooled over positions and occurrences.
-    rows: How many values of each channel it was measured on.
+    """The first two moments of a group's channels.
+
+    Attributes:
+        mean: By occurrence and rank.
+        matrix: Between ranks, pooled over positions and occurrences.
+        rows: How many values of each channel it was measured on.
     """
 
     mean: np.ndarray
@@ -51,8 +49,8 @@ class Covariance:
     def regularized(self, ranks: np.ndarray) -> np.ndarray:
         """The matrix of these channels, in this order, with a ridge that makes it safe to invert."""
         matrix = self.matrix[np.ix_(ranks, ranks)].astype(np.float64)
-        ridge = ridge_share(len(self.matrix), self.rows) * self.variance.mean() or 1.0
-        matrix[np.diag_indices(len(ranks))] = self.variance[ranks] * (1 + 1e-4) + ridge
+        ridge = (_LEAST_RIDGE + _RIDGE_PER_SCARCITY * len(self.matrix) / self.rows) * self.variance.mean()
+        matrix[np.diag_indices(len(ranks))] = self.variance[ranks] * (1 + _LEAST_RIDGE) + (ridge or 1.0)
         return matrix
 
     def stand_ins(self, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

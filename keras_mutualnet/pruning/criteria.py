@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..channels import Counts
+from ..channels import Counts, Selection
 from ..network import taylor_importance
 from .consumers import mixers_of
 from .fcs import Pair, bins_of, similar_pairs
@@ -39,6 +39,14 @@ class Question:
 
 
 Rankings = dict[int, Ranking]
+
+
+def selection_of(rankings: Rankings, counts: Counts) -> Selection:
+    """The last `counts` channels to go, in their old order."""
+    return [
+        np.sort(rankings[group].order[-count:]) if group in rankings else np.arange(count)
+        for group, count in enumerate(counts)
+    ]
 
 
 def _survivors(question: Question) -> Rankings:

@@ -13,16 +13,19 @@ from ..channels import Counts, Selection
 from ..data import Data, Examples, sample
 from ..network import Sizing, analyse, extract
 from .budget import Limits, fits, require_reachable, share_by_error, share_evenly
-from .criteria import CRITERIA, SIMILARITY_CRITERIA, Question, Rankings
+from .criteria import CRITERIA, SIMILARITY_CRITERIA, Question, Rankings, selection_of
 from .damage import output_errors
 from .refit import refit
 from .survey import Survey, probe_size
+from .trials import repaired_errors
 
 _METHODS: dict[str, dict[str, Any]] = {
     "default": {"criterion": "survivors", "refit": True, "share": "error", "divisor": 8},
     "paper": {"criterion": "fcs", "refit": False, "share": "even", "divisor": 1},
 }
 _FEWEST_EXAMPLES = 4
+_WIDEST_TRIAL = 0.6
+"""A slighter trial cut would be lost in the noise."""
 
 
 @dataclass(frozen=True)
@@ -135,17 +138,21 @@ class Cutter:
         if (fewest < network.full_counts).any():
             rankings = CRITERIA[self.criterion](Question(survey, fewest, amount.threshold, loss))
         if held_out:
-            errors = output_errors(survey, rankings, examples.take(slice(held_out)), self.refit)
-            counts = share_by_error(sizing, limits, self.divisor, errors)
+            counts = self._share_by_error(survey, rankings, examples.take(slice(held_out)), limits)
         elif counts is None:
             counts = network.full_counts.copy()
             for group, ranking in rankings.items():  # Rounded up: only similar channels may go.
                 step, needed = network.groups[group].step(self.divisor), counts[group] - ranking.similar
                 counts[group] = min(counts[group], step * math.ceil(max(needed, 1) / step))
-        return survey, [
-            np.sort(rankings[group].order[-count:]) if group in rankings else np.arange(count)
-            for group, count in enumerate(counts)
-        ]
+        return survey, selection_of(rankings, counts)
+
+    def _share_by_error(self, survey: Survey, rankings: Rankings, probe: Examples, limits: Limits) -> Counts:
+        errors = output_errors(survey, rankings, probe, self.refit)
+        if self.refit:
+            even = share_evenly(survey.sizing, limits, self.divisor)
+            trial = np.minimum(even, survey.network.counts(_WIDEST_TRIAL, self.divisor))
+            errors = repaired_errors(survey, rankings, errors, trial, probe)
+        return share_by_error(survey.sizing, limits, self.divisor, errors)
 
 
 def is_number(value: Any) -> bool:

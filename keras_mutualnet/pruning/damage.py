@@ -50,8 +50,17 @@ def output_errors(survey: Survey, rankings: Rankings, probe: Examples, refit: bo
                 changes[group] += change if refit else change[:, orders[group]]
         for group, change in changes.items():
             errors[group][:-1] += np.square(change[:, ::-1].cumsum(axis=1)[:, ::-1]).sum(axis=0) / probe.size
-    # Noise must not make a deeper cut look better.
-    return {group: np.maximum.accumulate(error[::-1])[::-1] for group, error in errors.items()}
+    return {group: _as_lost_information(error) for group, error in errors.items()}
+
+
+def _as_lost_information(error: np.ndarray) -> np.ndarray:
+    """Leaves small errors as they are, and makes the last channels of a group dear.
+
+    First-order error levels off as a group empties, which would buy bottlenecks that no training repairs.
+    """
+    error = np.maximum.accumulate(error[::-1])[::-1]  # Noise must not make a deeper cut look better.
+    whole = 1.02 * error[0] or 1.0
+    return -whole * np.log1p(-error / whole)
 
 
 def _basis(covariance: Covariance, order: np.ndarray) -> tuple[Any, ...]:

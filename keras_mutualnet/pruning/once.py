@@ -62,7 +62,8 @@ def prune(
     Raises:
         ValueError: If the budget cannot be met, or nothing in the model can be pruned.
 
-    Reference: pruning by feature-channel similarity, Applied Intelligence 2022, doi 10.1007/s10489-022-03403-9.
+    Reference: pruning by feature-channel similarity, Applied Intelligence 2022,
+    doi 10.1007/s10489-022-03403-9.
     """
     amount = Amount(ratio, threshold, max_macs, max_params)
     cutter = Cutter.of(
@@ -81,7 +82,7 @@ def prune(
     if (ratio or threshold) and np.array_equal(counts, sizing.network.full_counts):
         cure = "Raise `ratio`" if ratio else "Lower `threshold`"
         warnings.warn(
-            f"No channel was removed: counts are rounded to multiples of {cutter.divisor}. {cure}, or lower `divisor`.",
+            f"No channel was removed. {cure}, or lower `divisor`: counts are multiples of {cutter.divisor}.",
             stacklevel=2,
         )
     return pruned

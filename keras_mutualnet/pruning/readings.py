@@ -59,11 +59,11 @@ def consumer_readings(network: Network) -> list[Reading]:
 
 
 def map_readings(network: Network) -> list[Reading]:
-    """The feature maps that consumers read; where one reads a map pooled to a point, that map."""
+    """The feature maps that consumers read; where one reads a pooled or flattened map, that map."""
     found: dict[Tensor, Call] = {}
     for consumer in network.consumers:
         call: Call | None = consumer
-        while call and _is_point(network, call.inputs[0]):
+        while call and set(call.inputs[0].shape[1:-1]) <= {1}:
             call = network.graph.producer.get(call.inputs[0])
             if call not in network.sites or call is None or call.weights or len(call.inputs) != 1:
                 call = None
@@ -72,11 +72,6 @@ def map_readings(network: Network) -> list[Reading]:
     # A separable convolution is only seen after its depthwise half.
     seen = {call: reading.layout for reading in consumer_readings(network) for call in reading.calls}
     return [_reading(network, [call], seen.get(call, network.layouts[x])) for x, call in found.items()]
-
-
-def _is_point(network: Network, tensor: Tensor) -> bool:
-    is_tiled = any(table.shape[1] > 1 for table in network.layouts[tensor].members.values())
-    return set(tensor.shape[1:-1]) <= {1} and not is_tiled
 
 
 def _reading(network: Network, calls: Sequence[Call], layout: Layout) -> Reading:
@@ -107,7 +102,7 @@ def watch(sizing: Sizing, examples: Examples, watchers: Mapping[Reading, Callabl
 def gradients(
     sizing: Sizing, examples: Examples, readings: Sequence[Reading]
 ) -> Iterator[dict[Reading, Any]]:
-    """For each batch and reading: the values, and how far each of them moves the outputs through its readers."""
+    """For each batch and reading: the values, and how far each moves the outputs through its readers."""
     objective, replay = output_objective(sizing), Replay(sizing.network)
     reading_of = {call: reading for reading in readings for call in reading.calls}
 

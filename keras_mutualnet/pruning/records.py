@@ -88,16 +88,12 @@ class Checkpoints:
                 f"{self.folder / _INDEX} is damaged or not a record of pruning. {cure}"
             ) from error
         if version > _FORMAT:
-            raise ValueError(
-                f"{self.folder} is in format {version}, newer than {_FORMAT}. Upgrade keras-mutualnet."
-            )
+            raise ValueError(f"{self.folder} is in the newer format {version}. Upgrade keras-mutualnet.")
         if index["shapes"] != _shapes_digest(model):
             raise ValueError(f"{self.folder} holds the rounds of a model with other layers. {cure}")
         for name, value in self._settings.items():
-            if index["settings"].get(name) != value:
-                raise ValueError(
-                    f"{self.folder} was written with {name}={index['settings'].get(name)!r}, not {value!r}. {cure}"
-                )
+            if (stored := index["settings"].get(name)) != value:
+                raise ValueError(f"{self.folder} was written with {name}={stored!r}, not {value!r}. {cure}")
         return index
 
     def other_original(self, model: keras.Model) -> keras.Model | None:

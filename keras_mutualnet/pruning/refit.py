@@ -3,24 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops, tree
-from scipy import linalg
 
 from ..channels import Selection
 from ..data import Examples
 from ..graph import Call, Graph, Tensor
 from ..graph.structure import substitute
 from ..network import select_weights
-from ..rules import BatchNorm
 from .consumers import Mixer, Replay
-from .covariance import gram
+from .least_squares import Goal, least_squares
 from .readings import small_batches
+from .sequels import Sequel, sequel_of
 from .survey import Survey
 
 _HELD_BYTES = 2**30
@@ -28,8 +26,6 @@ _HELD_BYTES = 2**30
 
 _ROWS_PER_UNKNOWN, _FEWEST_ROWS, _MOST_VALUES = 16, 2**14, 2**26
 """The size of one layer's equations."""
-
-RIDGE = [0.1, 1e-3, True, True]
 
 
 def refit(survey: Survey, selection: Selection, examples: Examples) -> dict[int, np.ndarray]:
@@ -67,24 +63,12 @@ class _Run:
                 del values[tensor]
 
 
-@dataclass(frozen=True)
-class _Sequel:
-    """What follows a mixer.
-
-    Attributes:
-        norm: The batch norm that alone reads its output.
-        skips: The tensors that are then added to it.
-    """
-
-    norm: keras.Layer | None
-    skips: tuple[Tensor, ...]
-
-
 class _Refit:
     def __init__(self, survey: Survey, selection: Selection) -> None:
         self._survey, self._selection = survey, selection
         self._network, self._body = survey.network, survey.sizing.body
         self._values = select_weights(self._network, selection)
+        self._sliced = dict(self._values)
         self._old, self._new = Replay(self._network), Replay(self._network, self._values)
         self._random = np.random.default_rng(survey.seed)
         self._uses = Counter(call.operation for call in self._network.graph.calls)
@@ -99,7 +83,7 @@ class _Refit:
         del batches
         solved: list[Call] = []
         for calls, target in stages:
-            mixer, sequel = self._old.mixers[target], self._sequel(target)
+            mixer, sequel = self._old.mixers[target], sequel_of(self._survey.sizing, target, self._uses)
             features, goals = self._shared.pop(target.operation, ([], []))
             for index in range(len(old.batches)):
                 old_values, new_values = old.advance(index, calls), new.advance(index, [*solved, *calls])
@@ -111,7 +95,7 @@ class _Refit:
                 old.finish(index, target, mixer.activate(mixed))
             if self._uses[target.operation] > 1:  # Its next call must not undo this one.
                 self._shared[target.operation] = features, goals
-            self._solve(mixer, sequel, tf.concat(features, 0), tf.concat(goals, 0))
+            self._solve(mixer, sequel, tf.concat(features, 0), tf.concat(goals, 1))
             solved = [target]
         return self._values
 
@@ -172,28 +156,6 @@ class _Refit:
             peak = max(peak, sum(map(floats, live)))
         return max(_HELD_BYTES // (4 * peak), 2)
 
-    def _sequel(self, call: Call) -> _Sequel:
-        def next_call(current: Call) -> Call | None:
-            readers = self._body.consumers[current.outputs[0]]
-            is_alone = len(readers) == 1 and current.outputs[0] not in self._body.outputs
-            return readers[0] if is_alone and readers[0] in self._network.sites else None
-
-        if (
-            call.operation.activation not in (None, keras.activations.linear)
-            or self._uses[call.operation] > 1
-        ):
-            return _Sequel(None, ())
-        norm, following = None, next_call(call)
-        if following and isinstance(self._network.sites[following].rule, BatchNorm):
-            if self._uses[following.operation] > 1:
-                return _Sequel(None, ())
-            norm, call, following = following.operation, following, next_call(following)
-        if following is None or type(following.operation).__name__ != "Add":
-            return _Sequel(norm, ())
-        shapes = self._survey.sizing.shapes(self._survey.sizing.top)
-        skips = tuple(tensor for tensor in following.inputs if tensor is not call.outputs[0])
-        return _Sequel(norm, skips if all(shapes[each] == shapes[call.outputs[0]] for each in skips) else ())
-
     def _kernel(self, mixer: Mixer) -> keras.Variable:
         return self._network.sites[mixer.call].weights[mixer.kernel_name]
 
@@ -218,32 +180,36 @@ class _Refit:
     def _goal(
         self,
         call: Call,
-        sequel: _Sequel,
+        sequel: Sequel,
         mixed: Any,
         old: dict[Tensor, Any],
         new: dict[Tensor, Any],
         rows: np.ndarray,
-    ) -> Any:
+    ) -> Goal:
         """The old output of the kept channels, plus what a residual sum's other terms have lost."""
         kept = self._network.layouts[call.outputs[0]].positions(self._selection)
         goal = tf.gather(_rows(mixed, rows), kept, axis=1)
-        for skip in sequel.skips if RIDGE[2] else ():
-            if (
-                skip in old and skip in new
-            ):  # Otherwise its own branch comes later, and makes up for this one.
-                lost = tf.gather(_rows(old[skip], rows), kept, axis=1) - _rows(new[skip], rows)
-                goal += lost * self._inverse_gain(sequel.norm)
-        return goal
+        if not all(skip in old for skip in sequel.skips):  # Its sibling comes later, and makes up for it.
+            return Goal(goal, tf.zeros_like(goal))
+        gain, shift, inverse_gain = self._affine(sequel.norm)
+        total = goal * gain + shift
+        for skip in sequel.skips:
+            term = tf.gather(_rows(old[skip], rows), kept, axis=1)
+            total += term
+            goal += (term - _rows(new[skip], rows)) * inverse_gain
+        return Goal(goal, tf.nn.relu(-total) * inverse_gain * float(sequel.is_rectified))
 
-    def _inverse_gain(self, norm: keras.Layer | None) -> Any:
-        """What undoes a batch norm's scaling. It is damped where the norm all but silences a channel."""
+    def _affine(self, norm: keras.Layer | None) -> tuple[Any, Any, Any]:
+        """A batch norm's gain and shift, and the gain's inverse, which is damped where the gain is tiny."""
         if norm is None:
-            return 1.0
-        gamma = np.ones(1, np.float32) if norm.gamma is None else self._values[id(norm.gamma)]
-        spread = np.sqrt(self._values[id(norm.moving_variance)] + norm.epsilon)
-        return spread * gamma / (gamma**2 + 0.05 * np.mean(gamma**2) + 1e-3)
+            return 1.0, 0.0, 1.0
+        own = self._sliced
+        gamma = np.ones(1, np.float32) if norm.gamma is None else own[id(norm.gamma)]
+        spread = np.sqrt(own[id(norm.moving_variance)] + norm.epsilon)
+        shift = own.get(id(norm.beta), 0.0) - own[id(norm.moving_mean)] * gamma / spread
+        return gamma / spread, shift, spread * gamma / (gamma**2 + 0.05 * np.mean(gamma**2) + 1e-3)
 
-    def _solve(self, mixer: Mixer, sequel: _Sequel, patches: Any, goal: Any) -> None:
+    def _solve(self, mixer: Mixer, sequel: Sequel, patches: Any, goal: Any) -> None:
         weight, bias = self._kernel(mixer), self._network.sites[mixer.call].weights.get("bias")
         kernel = mixer.inputs_first(self._values[id(weight)])
         has_offset = bias is not None or sequel.norm is not None
@@ -253,7 +219,9 @@ class _Refit:
             np.split(kernel.reshape(-1, kernel.shape[-1]), mixer.groups, -1),
             strict=True,
         )
-        solved = [_ridge(tf.reshape(x, (len(x), -1)), y, prior, has_offset) for x, y, prior in blocks]
+        solved = [
+            least_squares(tf.reshape(x, (len(x), -1)), Goal(*y), prior, has_offset) for x, y, prior in blocks
+        ]
         matrix, offset = (np.concatenate(parts, -1) for parts in zip(*solved, strict=True))
         self._values[id(weight)] = np.ascontiguousarray(mixer.inputs_first(matrix.reshape(kernel.shape)))
         if bias is not None:
@@ -274,7 +242,7 @@ def _stages(graph: Graph, mixers: Collection[Call]) -> Iterator[tuple[list[Call]
             ready,
             key=lambda call: (
                 call in mixers,
-                RIDGE[3] and call in mixers and call.weights[0].numpy().size,
+                call in mixers and math.prod(call.weights[0].shape),
                 place[call],
             ),
         )
@@ -293,20 +261,3 @@ def _stages(graph: Graph, mixers: Collection[Call]) -> Iterator[tuple[list[Call]
 
 def _rows(x: Any, rows: np.ndarray) -> Any:
     return ops.cast(tf.gather(tf.reshape(x, (-1, x.shape[-1])), rows), "float32")
-
-
-def _ridge(x: Any, y: Any, prior: np.ndarray, has_offset: bool) -> tuple[np.ndarray, np.ndarray]:
-    """`w` and `b` that minimise `|x w + b - y|^2 + ridge * |w - prior|^2`."""
-    rows, unknowns = x.shape
-    x_mean, y_mean = (tf.reduce_mean(each, axis=0) * float(has_offset) for each in (x, y))
-    x -= x_mean
-    error = y - y_mean - x @ prior
-    is_wide = unknowns > rows  # Then the dual system is the smaller one.
-    matrix = (tf.matmul(x, x, transpose_b=True) if is_wide else gram(x)).numpy().astype(np.float64)
-    # The mean's square keeps the ridge above rounding where the input hardly varies.
-    scale = np.trace(matrix) / unknowns + 1e-8 * rows * np.mean(np.square(x_mean))
-    matrix[np.diag_indices(len(matrix))] += (RIDGE[1] + RIDGE[0] * unknowns / rows) * scale or 1.0
-    side = error if is_wide else tf.matmul(x, error, transpose_a=True)
-    step = linalg.cho_solve(linalg.cho_factor(matrix.T, overwrite_a=True), side.numpy()).astype(np.float32)
-    weights = prior + (tf.matmul(x, step, transpose_a=True).numpy() if is_wide else step)
-    return weights, y_mean.numpy() - x_mean.numpy() @ weights

@@ -1,4 +1,4 @@
-"""What a sample of the data shows about a network's channels. Each statistic streams, and is taken on demand."""
+"""What a sample of the data shows about a network's channels. Every statistic streams."""
 
 import math
 from collections import defaultdict
@@ -40,10 +40,12 @@ class MapStatistics:
 
 
 class Survey:
-    """Args:
-    sizing: The network.
-    examples: The sample.
-    seed: Of the positions that are looked at, and of any choice that a criterion makes at random.
+    """Takes each statistic when it is first asked for.
+
+    Args:
+        sizing: The network.
+        examples: The sample.
+        seed: Of the positions that are looked at, and of any choice that a criterion makes at random.
     """
 
     def __init__(self, sizing: Sizing, examples: Examples, seed: int) -> None:

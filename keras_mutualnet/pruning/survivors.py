@@ -11,13 +11,13 @@ _BLOCK = 96
 """Removals between updates of the whole matrices. In between, only the needed rows are brought up to date."""
 
 _FLOOR = 1e-9
-"""Every channel gets this share of the mean sensitivity, so that those that nothing reads still have an order."""
+"""Every channel gets this share of the mean sensitivity, so that unread ones still have an order."""
 
 
 def exact_copies(covariances: Sequence[Covariance]) -> np.ndarray:
     """The channels that, at every reading, are flat or a multiple of one same, stronger channel."""
     follows = np.all([each.copies() | (each.variance == 0) for each in covariances], axis=0)
-    variance = sum(each.variance / (each.variance.mean() or 1) for each in covariances)
+    variance = np.sum([each.variance / (each.variance.mean() or 1) for each in covariances], axis=0)
     strength = np.argsort(np.lexsort((-np.arange(len(follows)), variance)))
     return np.flatnonzero((follows & (strength[:, None] > strength)).any(axis=0))
 

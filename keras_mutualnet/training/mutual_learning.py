@@ -10,6 +10,7 @@ from keras import ops, tree
 
 from ..graph import rebuild, trace
 from ..losses import Distillation, distillation_for, head_activation, per_output
+from .distributed import DistributedModel
 from .freshness import FreshStatistics, fit_with
 from .peer import Peer
 from .steps import check_format, record_loss
@@ -18,7 +19,7 @@ _FORMAT = 1
 
 
 @keras.saving.register_keras_serializable(package="keras_mutualnet")
-class MutualLearning(keras.Model):
+class MutualLearning(DistributedModel):
     """Trains copies of several models together, each also matching the others' outputs.
 
     Of Q peers, peer k minimises `loss(y, p_k) + 1/(Q-1) * sum over l != k of KL(p_l || p_k)`, with
@@ -156,7 +157,8 @@ class MutualLearning(keras.Model):
         return self.get_metrics_result()
 
     def get_metrics_result(self) -> dict[str, Any]:
-        results = super().get_metrics_result()
+        # The peers' judges hold the compiled metrics; this model's own are never built.
+        results = {metric.name: metric.result() for metric in self.metrics if metric.name == "loss"}
         for index, peer in enumerate(self._peers if self.compiled else ()):
             results |= {f"peer{index}_{name}": each for name, each in peer.judge.get_metrics_result().items()}
         return results

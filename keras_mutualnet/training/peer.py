@@ -74,7 +74,7 @@ def _own_metric(metric: Any) -> Any:
     return type(metric).from_config(metric.get_config()) if isinstance(metric, keras.Metric) else metric
 
 
-def _behaviour(call: Call) -> Hashable:
+def _behaviour(call: Call) -> tuple[Any, ...]:
     """Equal for two leading layers that do the same to an image."""
     layer = call.operation
     if isinstance(layer, keras.layers.Lambda) or not type(layer).__module__.startswith("keras."):

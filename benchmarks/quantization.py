@@ -1,6 +1,6 @@
 """What int8 costs a fine-tuned ImageNet model: the stock converter beside `to_tflite`.
 
-    python -m benchmarks.quantization flowers/ --model mobilenet_v2 --scratch /tmp/quantization
+    python -m benchmarks.quantization flowers/ --model mobilenet_v2 --scratch out/
 
 The data folder holds `train/<class>/` and `test/<class>/`.
 """

@@ -81,12 +81,12 @@ def build(job: Job) -> Built:
     else:
         content = flatbuffer.write(program, compact=request.target == "micro")
     model = TFLiteModel(content)
-    ram, ram_is_estimate = memory.activation_bytes(program), True
-    if request.target == "micro":
-        ram, ram_is_estimate = memory.micro_arena_bytes(program), not micro.is_installed()
-        if not ram_is_estimate:
-            ram = micro.find_arena(content, program)
-            micro.check_answers(content, ram, sample.first(_MICRO_PROBE_COUNT))
+    has_true_arena = request.target == "micro" and micro.is_installed()
+    if has_true_arena:
+        ram = micro.find_arena(content, program)
+        micro.check_answers(content, ram, sample.first(_MICRO_PROBE_COUNT))
+    else:
+        ram = micro.estimate_arena(program) if request.target == "micro" else memory.activation_bytes(program)
     test = job.test_sample and _score_on_labels(model, job.test_sample)
 
     describe = functools.partial(
@@ -95,7 +95,7 @@ def build(job: Job) -> Built:
         quantization=request.quantization,
         size_bytes=len(content),
         peak_ram_bytes=ram,
-        ram_is_estimate=ram_is_estimate,
+        ram_is_estimate=not has_true_arena,
         ops=flatbuffer.op_versions(program),
         inputs=model.inputs,
         outputs=model.outputs,

@@ -36,6 +36,8 @@ def convert(frozen: FrozenGraph, interface: Interface, weights: str | None = Non
         program = flatbuffer.read(bytes(converter.convert()))
     except Exception as error:
         raise _explain(str(error), frozen) from None
+    for end, identity in zip(program.outputs, outputs, strict=True):
+        end.name = identity.op.inputs[0].name  # Unlike the identity's own, it says which layer made it.
     _name(program, frozen, interface)
     return program
 
@@ -56,12 +58,9 @@ def _name(program: Program, frozen: FrozenGraph, interface: Interface) -> None:
     """Replaces the converter's long names. The program is new, so its tensors may be edited."""
     previous = ""
     for op in program.ops:
-        # A fused op carries the names of all its parts. Its weights say best which layer it is.
+        # A fused op carries the names of all its parts, and is named after the first.
         named = frozen.layers_in(";".join(tensor.name for tensor in op.outputs))
-        weighted = frozen.layers_in(
-            ";".join(tensor.name for tensor in op.inputs[1:2] if len(tensor.shape) > 1)
-        )
-        op.layer = previous = (*named, *weighted, previous)[0]
+        op.layer = previous = (*named, previous)[0]
     for op in program.ops:
         for tensor in (*op.inputs, *op.outputs):
             if tensor.data is not None:

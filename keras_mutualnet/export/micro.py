@@ -15,6 +15,7 @@ from .program import Program, layer_names
 from .scoring import Sample
 
 _ARENA_ALIGNMENT = 16
+_ESTIMATE_MARGIN = 1.1
 _MOST_CONCATENATED = 10
 _ROUNDING_ALLOWANCE = 0.2
 
@@ -44,6 +45,11 @@ def check_ops(program: Program) -> None:
                 f"{_MOST_CONCATENATED}. Concatenate in two steps.",
                 [op.layer],
             )
+
+
+def estimate_arena(program: Program) -> int:
+    """For when TFLite Micro is not installed. It errs high, since firmware fails with too small an arena."""
+    return round(_ESTIMATE_MARGIN * memory.micro_arena_bytes(program) / _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
 
 
 def find_arena(content: bytes, program: Program) -> int:

@@ -130,7 +130,7 @@ def check_conversion(score: Score, is_low_precision: bool) -> None:
 
 def relative_error(got: np.ndarray, expected: np.ndarray) -> float:
     expected = expected.astype(np.float64)
-    return float(np.linalg.norm(got - expected) / max(np.linalg.norm(expected), _NEGLIGIBLE))
+    return float(np.linalg.norm(got - expected) / np.maximum(np.linalg.norm(expected), _NEGLIGIBLE))
 
 
 def in_unit_range(scores: np.ndarray) -> bool:

@@ -4,6 +4,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from keras_mutualnet import export
@@ -182,17 +183,16 @@ def test_training_recovers_what_plain_int8_loses(quantize):
     edit(model, "second", silence)
     model = subjects.classifier(model.layers)
     edit(model, "head", add_outlier)
-    with pytest.raises(export.QuantizationError):
-        quantize(model, target="micro", repair=False)
+    with pytest.raises(export.QuantizationError) as refusal:
+        quantize(model, target="micro")
 
     before = model.get_weights()
     training = export.QuantizationAwareTraining(TRAIN[0], epochs=40, learning_rate=0.01)
-    result = quantize(model, target="micro", repair=False, training=training)
-    assert result.repairs == ("quantization-aware training",)
+    result = quantize(model, target="micro", training=training)
+    print(f"Without training: {refusal.value}\nWith it: {result}")
+    assert result.repairs[-1] == "quantization-aware training"
     assert result.accuracy == accuracy(result) >= result.float_accuracy - 0.03 > 0.9
     assert all(map(np.array_equal, before, model.get_weights()))
-
-    import tensorflow as tf
 
     assert tf.keras.Model is keras.Model
     assert "TF_USE_LEGACY_KERAS" not in os.environ

@@ -85,7 +85,7 @@ def test_without_tflite_micro_the_arena_is_an_estimate(convert, signed_model, re
     assert estimated.ram_is_estimate
     assert "about" in str(estimated)
     assert "ESTIMATE" in estimated.files[1].read_text()
-    assert estimated.peak_ram_bytes == pytest.approx(result.peak_ram_bytes, rel=0.2)
+    assert result.peak_ram_bytes <= estimated.peak_ram_bytes < 1.25 * result.peak_ram_bytes
 
 
 def test_the_file_is_all_integers_with_one_scale_for_dense_weights(result):
@@ -115,7 +115,12 @@ def test_the_source_compiles_without_warnings_and_holds_the_file(result, tmp_pat
     assert subprocess.check_output(tmp_path / "main") == text.encode() + result.path.read_bytes()
 
 
-def test_an_op_that_micro_lacks_names_its_layer(quantize):
+def test_an_op_that_micro_lacks_names_its_layer(quantize, pixel_model):
+    ending = keras.Sequential(
+        [keras.Input((16, 16, 3)), pixel_model, layers.Lambda(keras.ops.exp, name="end")]
+    )
+    with pytest.raises(export.ExportError, match=r"EXP \(layer 'end'\)"):
+        quantize(ending, target="micro")
     with pytest.raises(export.ExportError, match=r"GELU \(layer 'bend'\)") as caught:
         quantize(subjects.pixel_classifier("gelu"), target="micro")
     assert caught.value.layers == ("bend",)

@@ -23,7 +23,9 @@ def test_a_model_that_was_never_called_keeps_its_names_and_answers(tmp_path):
         [output.name for output in session.get_outputs()] == ["zebra", "apple"] == list(result.output_names)
     )
     batch = np.random.default_rng(0).normal(size=(5, 12, 12, 3)).astype(np.float32)
-    for answer, expected in zip(session.run(None, {"picture": batch}), model(batch, training=False), strict=True):
+    for answer, expected in zip(
+        session.run(None, {"picture": batch}), model(batch, training=False), strict=True
+    ):
         np.testing.assert_allclose(answer, expected, atol=1e-5)
     with pytest.raises(FileExistsError):
         export.to_onnx(model, result.path)

@@ -74,7 +74,9 @@ def test_training_layers_and_mixed_precision_leave_no_trace(convert, policy):
     assert result.inputs[0].shape == (1, 16, 16, 3)
     assert set(kinds(result.path)) <= {"CONV_2D", "RESHAPE", "FULLY_CONNECTED"}
     x = noise(2, 16, 16, 3)
-    np.testing.assert_allclose(run(result.path, x), np.asarray(model(x, training=False), np.float32), atol=0.05)
+    np.testing.assert_allclose(
+        run(result.path, x), np.asarray(model(x, training=False), np.float32), atol=0.05
+    )
     assert model.layers[-1].dtype_policy.name == policy
 
 

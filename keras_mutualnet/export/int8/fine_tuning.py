@@ -24,8 +24,8 @@ from .training import QuantizationAwareTraining
 
 _quantizers = tfmot.quantization.keras.quantizers
 
-# In steps of the output's grid: the size of a bias that trains as fast as a filter's largest weight.
-_BIAS_UNIT = 128
+# What the learning rate is a share of, in levels: of the output for a bias, and at least, for a kernel.
+_BIAS_UNIT, _LEAST_UNIT = 32, 4
 
 
 def fine_tune(recipe: Recipe, training: QuantizationAwareTraining) -> Recipe:
@@ -86,12 +86,15 @@ class _Filters(tf_keras.layers.Layer):
         start = Weights.of(op)
         self.kernel, self.bias = start.kernel, start.bias
         self.stored_shape, self.filters_are_last = op.inputs[1].shape, bool(filter_axis(op))
-        self.kernel_unit = np.abs(self.kernel).max((1, 2), keepdims=True)
+        # The median ignores outliers. The floor lets weights that round to zero reach the next level.
+        sizes, per_filter = np.abs(self.kernel), op.kind != "FULLY_CONNECTED"
+        level = sizes.max((1, 2) if per_filter else None, keepdims=True) / 127
+        self.kernel_unit = np.maximum(np.median(sizes, (1, 2), keepdims=True), _LEAST_UNIT * level)
         self.bias_unit = _BIAS_UNIT * output_grid.scale
         self.kernel_change = self.add_weight("kernel", self.kernel.shape, initializer="zeros")
         self.bias_change = self.add_weight("bias", self.bias.shape, initializer="zeros")
         self.quantizer = _quantizers.LastValueQuantizer(
-            num_bits=8, per_axis=op.kind != "FULLY_CONNECTED", symmetric=True, narrow_range=True
+            num_bits=8, per_axis=per_filter, symmetric=True, narrow_range=True
         )
         self.columns = (math.prod(self.kernel.shape[1:]), len(self.kernel))
         self.limits = self.quantizer.build(tf.TensorShape(self.columns), "kernel", self)

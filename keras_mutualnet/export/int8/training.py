@@ -16,7 +16,7 @@ class QuantizationAwareTraining:
     Attributes:
         data: Training inputs, as `fit` takes them. Up to 1 GiB of them are used.
         epochs: Passes over them.
-        learning_rate: Adam's first step, as a share of each filter's largest weight.
+        learning_rate: Adam's first step, as a share of each filter's median weight.
         batch_size: Examples in a step.
 
     Example:
@@ -28,7 +28,7 @@ class QuantizationAwareTraining:
 
     data: Data = dataclasses.field(repr=False)
     epochs: int = 2
-    learning_rate: float = 3e-4
+    learning_rate: float = 1e-3
     batch_size: int = 32
 
     def check(self, quantization: str | None) -> None:

@@ -19,7 +19,7 @@ def planned_bytes(buffers: Sequence[tuple[int, int, int]]) -> int:
     It takes the largest first, and of equal ones the latest.
     """
     placed: list[tuple[int, int, int, int]] = []
-    for byte_count, first, last in sorted(buffers[::-1], key=lambda buffer: -buffer[0]):
+    for byte_count, first, last in sorted(buffers, key=lambda buffer: buffer[0])[::-1]:
         size, offset = -(-byte_count // _ALIGNMENT) * _ALIGNMENT, 0
         for start, end, _, _ in sorted(each for each in placed if each[2] <= last and first <= each[3]):
             if start < offset + size:

@@ -1,7 +1,6 @@
 """`to_onnx`: conversion through tf2onnx, checked in ONNX Runtime."""
 
 import dataclasses
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -58,8 +57,6 @@ def to_onnx(
 ) -> ONNXResult:
     """Writes a float32 ONNX file with the model's own inputs and outputs, for batches of any size.
 
-    Needs `pip install "keras-mutualnet[onnx]"`.
-
     Args:
         model: A Functional or Sequential model. It is not changed.
         path: Where to write.
@@ -70,8 +67,6 @@ def to_onnx(
     Raises:
         ExportError: The model cannot be converted, or the file does not answer as Keras does.
     """
-    if not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
-        raise ImportError('to_onnx needs tf2onnx and ONNX Runtime: pip install "keras-mutualnet[onnx]"')
     files.refuse_existing(path, overwrite)
     graph = trace(model)
     given = None if validation_data is None else data.sample(validation_data, _CHECKED_EXAMPLES)

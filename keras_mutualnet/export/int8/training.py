@@ -11,7 +11,7 @@ class QuantizationAwareTraining:
     """Fine-tunes an int8 file's weights until it answers as the float model does.
 
     The float model is the teacher, so no labels and no loss are needed. Training happens in a
-    child process, on a copy and on the CPU. Needs `pip install "keras-mutualnet[qat]"`.
+    child process, on a copy and on the CPU. Needs the `qat` extra.
 
     Attributes:
         data: Training inputs, as `fit` takes them. Up to 1 GiB of them are used.
@@ -38,6 +38,4 @@ class QuantizationAwareTraining:
         if min(self.epochs, self.batch_size) < 1 or self.learning_rate <= 0:
             raise ValueError(f"epochs, batch_size and learning_rate must be positive. Received: {self}")
         if importlib.util.find_spec("tensorflow_model_optimization") is None:
-            raise ImportError(
-                'Quantization-aware training needs its extra: pip install "keras-mutualnet[qat]"'
-            )
+            raise ImportError('Quantization-aware training needs its extra: in a clone, pip install ".[qat]"')

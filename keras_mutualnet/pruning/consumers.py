@@ -117,11 +117,18 @@ class Replay:
 
     def __init__(self, network: Network, values: Mapping[int, Any] | None = None) -> None:
         self._network, self._values = network, values or {}
+        self._tensors: dict[int, tuple[Any, Any]] = {}
         self.mixers = mixers_of(network)
 
     def weights(self, call: Call) -> dict[str, Any]:
-        own = self._network.sites[call].weights
-        return {name: ops.convert_to_tensor(self._values.get(id(each), each)) for name, each in own.items()}
+        return {name: self._tensor(each) for name, each in self._network.sites[call].weights.items()}
+
+    def _tensor(self, weight: keras.Variable) -> Any:
+        """Converted once, and again if its entry in `values` is replaced."""
+        value = self._values.get(id(weight), weight)
+        if self._tensors.get(id(weight), (None,))[0] is not value:
+            self._tensors[id(weight)] = value, ops.convert_to_tensor(value)
+        return self._tensors[id(weight)][1]
 
     def __call__(
         self,

@@ -131,7 +131,7 @@ class Cutter:
             require_reachable(sizing, limits, self.divisor)
             counts = share_evenly(sizing, limits, self.divisor) if self.share == "even" else None
 
-        held_out = min(probe_size(sizing), examples.size // 4) if limits and counts is None else 0
+        held_out = min(probe_size(sizing, fewest=64), examples.size // 4) if limits and counts is None else 0
         survey = Survey(sizing, examples.take(slice(held_out, None)), self.seed)
         fewest = network.counts(0, self.divisor) if counts is None else counts
         rankings: Rankings = {}

@@ -24,8 +24,11 @@ from .survey import Survey
 _HELD_BYTES = 2**30
 """The sample is capped so that the maps which wait between two layers fit in this."""
 
-_ROWS_PER_UNKNOWN, _FEWEST_ROWS, _MOST_VALUES = 16, 2**14, 2**26
+_ROWS_PER_UNKNOWN, _MOST_VALUES = 8, 2**26
 """The size of one layer's equations."""
+
+_CHEAP_ROWS, _CHEAP_GOALS = 2**14, 2**20
+"""A small layer gets more rows than it needs, up to these."""
 
 
 def refit(survey: Survey, selection: Selection, examples: Examples) -> dict[int, np.ndarray]:
@@ -68,10 +71,10 @@ class _Refit:
         self._survey, self._selection = survey, selection
         self._network, self._body = survey.network, survey.sizing.body
         self._values = select_weights(self._network, selection)
-        self._sliced = dict(self._values)
-        self._old, self._new = Replay(self._network), Replay(self._network, self._values)
+        self._old, self._new = Replay(self._network), Replay(self._network, self._values)  # It sees updates.
         self._random = np.random.default_rng(survey.seed)
         self._uses = Counter(call.operation for call in self._network.graph.calls)
+        self._taps: dict[Call, np.ndarray] = {}
         self._shared: dict[Any, tuple[list[Any], list[Any]]] = {}
 
     def run(self, examples: Examples) -> dict[int, np.ndarray]:
@@ -162,7 +165,7 @@ class _Refit:
     def _draw_rows(self, mixer: Mixer, mixed: Any, batches: int) -> np.ndarray:
         """Some output positions of one batch, numbered through the batch."""
         unknowns = math.prod(mixer.inputs_first(self._values[id(self._kernel(mixer))]).shape[:-1])
-        wanted = max(_ROWS_PER_UNKNOWN * unknowns, _FEWEST_ROWS)
+        wanted = max(_ROWS_PER_UNKNOWN * unknowns, min(_CHEAP_ROWS, _CHEAP_GOALS // mixed.shape[-1]))
         wanted = min(wanted, _MOST_VALUES // (unknowns * mixer.groups + mixed.shape[-1]))
         available = math.prod(mixed.shape[:-1])
         return np.sort(
@@ -172,7 +175,9 @@ class _Refit:
     def _patches(self, mixer: Mixer, x: Any, rows: np.ndarray) -> Any:
         """What lies under the kernel at these positions, as `(rows, taps, channels)`."""
         x = mixer.read(x, self._new.weights(mixer.call))
-        taps = mixer.taps(tuple(x.shape[1:-1]))
+        if mixer.call not in self._taps:
+            self._taps[mixer.call] = mixer.taps(tuple(x.shape[1:-1]))
+        taps = self._taps[mixer.call]
         example, position = np.divmod(rows, len(taps))
         found = _rows(x, np.maximum(taps[position], 0) + example[:, None] * math.prod(x.shape[1:-1]))
         return found if taps.min() >= 0 else found * (taps[position] >= 0)[..., None].astype(np.float32)
@@ -203,7 +208,7 @@ class _Refit:
         """A batch norm's gain and shift, and the gain's inverse, which is damped where the gain is tiny."""
         if norm is None:
             return 1.0, 0.0, 1.0
-        own = self._sliced
+        own = self._values
         gamma = np.ones(1, np.float32) if norm.gamma is None else own[id(norm.gamma)]
         spread = np.sqrt(own[id(norm.moving_variance)] + norm.epsilon)
         shift = own.get(id(norm.beta), 0.0) - own[id(norm.moving_mean)] * gamma / spread

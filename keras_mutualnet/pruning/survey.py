@@ -14,16 +14,15 @@ from ..network import Sizing
 from .covariance import Covariance, RunningCovariance, gram
 from .readings import Reading, consumer_readings, gradients, map_readings, watch
 
-_ROWS = 2**15
-"""Covariances look at about this many positions, drawn at random from all examples."""
+_ROWS_PER_CHANNEL, _CHEAP_ROWS, _CHEAP_VALUES = 8, 2**15, 2**22
+"""How many positions a covariance looks at. A narrow one gets more than it needs."""
 
-_PROBED_PIXELS = 2**20
-_FEWEST_PROBED, _MOST_PROBED = 64, 512
+_PROBED_PIXELS, _MOST_PROBED = 2**19, 512
 
 
-def probe_size(sizing: Sizing) -> int:
+def probe_size(sizing: Sizing, fewest: int) -> int:
     """How many examples get a backward pass. Large images have many positions to average over."""
-    return int(np.clip(_PROBED_PIXELS // math.prod(sizing.top), _FEWEST_PROBED, _MOST_PROBED))
+    return int(np.clip(_PROBED_PIXELS // math.prod(sizing.top), fewest, _MOST_PROBED))
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Survey:
         }
 
         def add(reading: Reading, x: Any) -> None:
-            rows = _some_rows(x, _ROWS / self.examples.size, random)
+            rows = _some_rows(x, self.examples.size, random)
             for group, running in sums[reading].items():
                 running.add(reading.of_group(rows, group))
 
@@ -78,11 +77,11 @@ class Survey:
     def sensitivities(self) -> dict[int, dict[Reading, np.ndarray]]:
         """By group and reading: `S`, such that a change `d` of the channels moves the outputs by `d S d`."""
         random = np.random.default_rng(self.seed)
-        probe = self.examples.take(slice(probe_size(self.sizing)))
+        probe = self.examples.take(slice(probe_size(self.sizing, fewest=32)))
         sums: dict[tuple[int, Reading], Any] = defaultdict(float)
         for batch in gradients(self.sizing, probe, self.readings):
             for reading, (_, slopes) in batch.items():
-                rows = _some_rows(slopes, _ROWS / probe.size, random)
+                rows = _some_rows(slopes, probe.size, random)
                 share = math.prod(slopes.shape[:-1]) / len(rows) / probe.size
                 for group in reading.groups:
                     sums[group, reading] += gram(reading.of_group(rows, group) * share**0.5)
@@ -147,9 +146,11 @@ class _RunningMaps:
         return self._norms.numpy() / self._count, tf.math.divide_no_nan(self._cosines, total).numpy()
 
 
-def _some_rows(x: Any, per_example: float, random: np.random.Generator) -> Any:
+def _some_rows(x: Any, examples: int, random: np.random.Generator) -> Any:
+    """This batch's share of the positions that are drawn from `examples` in all."""
+    wanted = max(_ROWS_PER_CHANNEL * x.shape[-1], min(_CHEAP_ROWS, _CHEAP_VALUES // x.shape[-1]))
     rows = tf.reshape(x, (-1, x.shape[-1]))
-    count = math.ceil(max(per_example, 1) * len(x))
+    count = math.ceil(max(wanted / examples, 1) * len(x))
     return rows if count >= len(rows) else tf.gather(rows, random.choice(len(rows), count, replace=False))
 
 

@@ -30,6 +30,7 @@ def main():
     assert logs[0].keys() == logs[1].keys()
     for name in logs[0]:
         np.testing.assert_allclose(logs[1][name], logs[0][name], rtol=1e-5, err_msg=name)
+    driven.evaluate(x, y, verbose=0)  # As in stock Keras, compiled metrics cannot be built in `strategy.run`.
     step = tf.function(lambda batch: mirrored.run(driven.train_step, (batch,)))
     for batch in mirrored.experimental_distribute_dataset(
         tf.data.Dataset.from_tensor_slices((x, y)).batch(8)

@@ -128,14 +128,8 @@ def rival(model: keras.Model, splits: Splits) -> Runs:
 
     yield "ours, 1 round", 0, partial(ours, 1)
     yield "ours, 2 rounds", 0, partial(ours, 2)
-    for ranking, optimizer, rate in (
-        ("even", "adam", 0.003),
-        ("even", "adam", 0.01),
-        ("even", "sgd", 0.01),
-        ("global", "adam", 0.003),
-        ("global", "adam", 0.01),
-    ):
-        yield f"torch-pruning, {ranking}, {optimizer} {rate}", 0, partial(theirs, ranking, optimizer, rate)
+    for ranking in ("even", "global"):
+        yield f"torch-pruning, {ranking}, adam 0.01", 0, partial(theirs, ranking, "adam", 0.01)
 
 
 def accuracy(model: keras.Model, split: Split) -> float:

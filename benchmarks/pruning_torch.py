@@ -16,7 +16,6 @@ from keras_mutualnet.graph import Call, Graph, rebuild, trace
 RANKINGS = {
     "even": {},
     "global": {"global_pruning": True},
-    "isomorphic": {"global_pruning": True, "isomorphic": True},
 }
 
 

@@ -17,7 +17,7 @@ from .criteria import CRITERIA, SIMILARITY_CRITERIA, Question, Rankings, selecti
 from .damage import output_errors
 from .refit import refit
 from .survey import Survey, probe_size
-from .trials import repaired_errors
+from .trials import Trials, repaired_errors
 
 _METHODS: dict[str, dict[str, Any]] = {
     "default": {"criterion": "survivors", "refit": True, "share": "error", "divisor": 8},
@@ -148,11 +148,18 @@ class Cutter:
 
     def _share_by_error(self, survey: Survey, rankings: Rankings, probe: Examples, limits: Limits) -> Counts:
         errors = output_errors(survey, rankings, probe, self.refit)
-        if self.refit:
-            even = share_evenly(survey.sizing, limits, self.divisor)
-            trial = np.minimum(even, survey.network.counts(_WIDEST_TRIAL, self.divisor))
-            errors = repaired_errors(survey, rankings, errors, trial, probe)
-        return share_by_error(survey.sizing, limits, self.divisor, errors)
+        sizing = survey.sizing
+        if not self.refit:
+            return share_by_error(sizing, limits, self.divisor, errors)
+        trials, even = Trials(survey, rankings, probe), share_evenly(sizing, limits, self.divisor)
+        errors = repaired_errors(
+            trials, errors, np.minimum(even, survey.network.counts(_WIDEST_TRIAL, self.divisor))
+        )
+        # The estimates are noisy and leave out how cuts add up, so last trials choose between them, their
+        # squares (which spread the damage more evenly) and an even cut.
+        squares = {group: error**2 for group, error in errors.items()}
+        shared = (share_by_error(sizing, limits, self.divisor, each) for each in (errors, squares))
+        return min({counts.tobytes(): counts for counts in (*shared, even)}.values(), key=trials.error)
 
 
 def is_number(value: Any) -> bool:

@@ -19,7 +19,7 @@ from .consumers import Mixer, Replay
 from .least_squares import Goal, least_squares
 from .readings import small_batches
 from .sequels import Sequel, sequel_of
-from .survey import Survey
+from .survey import Survey, affordable
 
 _HELD_BYTES = 2**30
 """The sample is capped so that the maps which wait between two layers fit in this."""
@@ -80,7 +80,8 @@ class _Refit:
     def run(self, examples: Examples) -> dict[int, np.ndarray]:
         self._hand_over_weights()
         stages = list(_stages(self._body, self._changed_mixers()))
-        examples = examples.take(slice(self._affordable(stages)))
+        count = min(self._holdable(stages), affordable(self._survey.sizing, examples, 1 / 4))
+        examples = examples.take(slice(-count, None))  # The covariances took the first ones.
         batches = list(small_batches(self._survey.sizing, examples))
         old, new = _Run(self._body, self._old, batches), _Run(self._body, self._new, batches)
         del batches
@@ -139,7 +140,7 @@ class _Refit:
                     kernel[..., table[kept], :] += np.moveaxis(handed, 0, -3)
         self._values.update(select_weights(self._network, self._selection, kernels))
 
-    def _affordable(self, stages: Sequence[tuple[list[Call], Call]]) -> int:
+    def _holdable(self, stages: Sequence[tuple[list[Call], Call]]) -> int:
         """How many examples fit in `_HELD_BYTES`."""
         shapes = self._survey.sizing.shapes(self._survey.sizing.top)
         counts = np.array([len(kept) for kept in self._selection])

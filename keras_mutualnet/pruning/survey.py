@@ -17,12 +17,22 @@ from .readings import Reading, consumer_readings, gradients, map_readings, watch
 _ROWS_PER_CHANNEL, _CHEAP_ROWS, _CHEAP_VALUES = 8, 2**15, 2**22
 """How many positions a covariance looks at. A narrow one gets more than it needs."""
 
+_CHEAP_PIXELS = 2**21
 _PROBED_PIXELS, _MOST_PROBED = 2**19, 512
 
 
 def probe_size(sizing: Sizing, fewest: int) -> int:
     """How many examples get a backward pass. Large images have many positions to average over."""
     return int(np.clip(_PROBED_PIXELS // math.prod(sizing.top), fewest, _MOST_PROBED))
+
+
+def affordable(sizing: Sizing, examples: Examples, share: float) -> int:
+    """How many examples a costly pass takes: all if they are few or small, and otherwise a share."""
+    return max(
+        min(examples.size, _CHEAP_PIXELS // math.prod(sizing.top)),
+        int(examples.size * share),
+        min(examples.size, 64),
+    )
 
 
 @dataclass(frozen=True)
@@ -56,16 +66,17 @@ class Survey:
     def covariances(self) -> dict[int, dict[Reading, Covariance]]:
         """By group and reading."""
         random = np.random.default_rng(self.seed)
+        examples = self.examples.take(slice(affordable(self.sizing, self.examples, 1 / 3)))
         sums = {
             reading: {group: RunningCovariance() for group in reading.groups} for reading in self.readings
         }
 
         def add(reading: Reading, x: Any) -> None:
-            rows = _some_rows(x, self.examples.size, random)
+            rows = _some_rows(x, examples.size, random)
             for group, running in sums[reading].items():
                 running.add(reading.of_group(rows, group))
 
-        watch(self.sizing, self.examples, {reading: partial(add, reading) for reading in self.readings})
+        watch(self.sizing, examples, {reading: partial(add, reading) for reading in self.readings})
         found: dict[int, dict[Reading, Covariance]] = {group: {} for group in self.network.free}
         for reading, by_group in sums.items():
             for group, running in by_group.items():

@@ -7,8 +7,11 @@ from scipy import linalg
 
 from .covariance import Covariance
 
-_BLOCK = 96
+_BLOCK = 160
 """Removals between updates of the whole matrices. In between, only the needed rows are brought up to date."""
+
+_MOST_WORK = 2e9
+"""Readings times channels cubed. Above it, a group's readings are pooled into one."""
 
 _FLOOR = 1e-9
 """Every channel gets this share of the mean sensitivity, so that unread ones still have an order."""
@@ -45,6 +48,8 @@ def eliminate(
     Returns:
         `ranks` from the first to go to the last, and how many went one by one.
     """
+    if len(covariances) > 1 and len(covariances) * len(ranks) ** 3 > _MOST_WORK:
+        covariances, sensitivities = _pooled(covariances, sensitivities)
     precision = np.stack([linalg.inv(each.regularized(ranks), assume_a="pos") for each in covariances])
     sensitivity = np.stack([each[np.ix_(ranks, ranks)] for each in sensitivities]).astype(np.float64)
     _diagonal(sensitivity)[:] += _FLOOR * _diagonal(sensitivity).mean() or 1.0
@@ -66,6 +71,19 @@ def eliminate(
         ranks, allowed = np.delete(ranks, gone), np.delete(allowed, gone, axis=1)
     cost = (_diagonal(sensitivity) / _diagonal(precision)).sum(axis=0)
     return np.array([*order, *ranks[np.argsort(cost, kind="stable")]], int), len(order)
+
+
+def _pooled(
+    covariances: Sequence[Covariance], sensitivities: Sequence[np.ndarray]
+) -> tuple[list[Covariance], list[np.ndarray]]:
+    """The readings as one, each scaled to a mean variance of 1."""
+    scales = [np.float32(each.variance.mean() or 1) for each in covariances]
+    matrix, sensitivity = np.zeros_like(sensitivities[0]), np.zeros_like(sensitivities[0])
+    for covariance, each, scale in zip(covariances, sensitivities, scales, strict=True):
+        matrix += covariance.matrix / scale
+        sensitivity += each * scale
+    rows = sum(each.rows for each in covariances)
+    return [Covariance(np.zeros((1, len(matrix))), matrix, rows)], [sensitivity]
 
 
 def _block(

@@ -21,8 +21,32 @@ _MOST_BANDS, _FEWEST_BANDS = 6, 3
 _LARGE_MACS = 1e8
 
 
+class Trials:
+    """Makes real cuts, refitted on a small sample, and measures how far they move the outputs.
+
+    Args:
+        survey: The network and its covariances.
+        rankings: The order in which channels go.
+        probe: Examples that `survey` has not seen.
+    """
+
+    def __init__(self, survey: Survey, rankings: Rankings, probe: Examples) -> None:
+        self.survey, self._rankings, self._size = survey, rankings, probe.size
+        self._batches = list(small_batches(survey.sizing, probe))
+        self._old = self._outputs(Replay(survey.network))
+
+    def error(self, counts: Counts) -> float:
+        survey = self.survey
+        values = refit(survey, selection_of(self._rankings, counts), survey.examples.take(slice(self._size)))
+        pairs = zip(self._old, self._outputs(Replay(survey.network, values)), strict=True)
+        return sum(_distance(survey.network.graph, *pair) for pair in pairs) / self._size
+
+    def _outputs(self, replay: Replay) -> list[Any]:
+        return [self.survey.sizing.body.run(inputs, replay) for inputs in self._batches]
+
+
 def repaired_errors(
-    survey: Survey, rankings: Rankings, errors: Mapping[int, np.ndarray], counts: Counts, probe: Examples
+    trials: Trials, errors: Mapping[int, np.ndarray], counts: Counts
 ) -> dict[int, np.ndarray]:
     """Scales first-order `errors` to what is left after a real refit.
 
@@ -31,30 +55,22 @@ def repaired_errors(
     work linear in depth, and each band is cut once.
 
     Args:
-        survey: The network and its covariances.
-        rankings: The order in which channels go.
+        trials: What measures a cut.
         errors: From `output_errors`.
         counts: How deep the trial cuts go.
-        probe: Examples that `survey` has not seen.
     """
-    sizing, network = survey.sizing, survey.network
+    sizing, network = trials.survey.sizing, trials.survey.network
     groups = [group for group in network.free if counts[group] < network.groups[group].size]
     is_large = cost_of(network, sizing.shapes(sizing.top), network.full_counts).macs > _LARGE_MACS
     bands = np.array_split(groups, min(len(groups), _FEWEST_BANDS if is_large else _MOST_BANDS) or 1)
     if len(bands) == 1:
         return dict(errors)
 
-    batches = list(small_batches(sizing, probe))
-    old = [sizing.body.run(inputs, Replay(network)) for inputs in batches]
     measured, estimated = [], []
     for band in bands:
         trial = network.full_counts.copy()
         trial[band] = counts[band]
-        values = refit(survey, selection_of(rankings, trial), survey.examples.take(slice(probe.size)))
-        new = (sizing.body.run(inputs, Replay(network, values)) for inputs in batches)
-        measured.append(
-            sum(_distance(network.graph, *pair) for pair in zip(old, new, strict=True)) / probe.size
-        )
+        measured.append(trials.error(trial))
         estimated.append(sum(errors[group][counts[group]] for group in band))
     # A band whose trial does next to no damage says nothing, and gets the factor of all bands together.
     pooled = (1e-3 * max(sum(measured), 1e-12), 1e-3 * max(sum(estimated), 1e-12))

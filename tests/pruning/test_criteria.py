@@ -188,3 +188,12 @@ def test_blocked_elimination_equals_a_search_over_every_removal(monkeypatch):
         expected.append(min(kept, key=lambda gone: error([each for each in kept if each != gone])))
         kept.remove(expected[-1])
     assert eliminate(covariances, sensitivities, np.arange(size), size)[0].tolist() == expected + kept
+
+
+def test_pooled_readings_still_find_a_channel_that_is_a_mix_in_all_of_them(monkeypatch):
+    monkeypatch.setattr("keras_mutualnet.pruning.survivors._MOST_WORK", 0)
+    first, second = np.random.default_rng(0).normal(size=(2, 6, 500))
+    first[0] = first[1] + first[2]  # Only at the first reading.
+    first[5], second[5] = first[3] - first[4], second[3] - second[4]
+    covariances = [Covariance(np.zeros((1, 6)), np.cov(each), 500) for each in (first, 100 * second)]
+    assert eliminate(covariances, [np.eye(6), np.eye(6) / 1e4], np.arange(6), 1)[0][0] in (3, 4, 5)

@@ -32,7 +32,7 @@ setup(
         "numpy>=2.2",
         "onnxruntime",
         "pandas",
-        "pillow",
+        "pillow>=10.1",
         "safetensors",
         "scipy",
         "tabulate",
@@ -42,6 +42,9 @@ setup(
     ],
     extras_require={
         "micro": ["tflite-micro"],
+        "qat": ["tensorflow-model-optimization>=0.8.1", "setuptools"],
+        "benchmarks": ["torch", "torch-pruning"],
+        "test-slow": ["tf_keras", "timm"],
         "test": ["pytest", "pytest-xdist", "ruff", "mypy", "types-tabulate", "types-tqdm"],
     },
 )

@@ -128,7 +128,7 @@ def _quietly() -> Iterator[None]:
     with (
         open(os.dup(2), "w", buffering=1, errors="backslashreplace") as ours,
         open(os.devnull, "w") as nowhere,
-    ):  # noqa: PTH123
+    ):
         os.dup2(nowhere.fileno(), 2)
         try:
             with contextlib.redirect_stderr(ours), warnings.catch_warnings():

@@ -73,7 +73,7 @@ def names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
-class Parser(flags.ArgumentParser[Any]):
+class Parser(flags.ArgumentParser):
     """Lets absl call one of the functions above."""
 
     def __init__(self, function: Callable[[str], Any]) -> None:

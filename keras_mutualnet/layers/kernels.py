@@ -21,7 +21,16 @@ def convolve(layer: keras.Layer, x: Any, kernel: Any, groups: int = 1) -> Any:
             tf.pad(x, [[0, 0], [layer.dilation_rate[0] * (layer.kernel_size[0] - 1), 0], [0, 0]]),
             "VALID",
         )
-    return tf.nn.convolution(x, kernel, layer.strides, padding, dilations=layer.dilation_rate)
+    if max(layer.dilation_rate) == 1:
+        return tf.nn.convolution(x, kernel, layer.strides, padding)
+    # What `dilations=` does, except that it wants the kernel's whole shape to be static.
+    return tf.nn.with_space_to_batch(
+        x,
+        layer.dilation_rate,
+        padding,
+        lambda tiles, _, padding: tf.nn.convolution(tiles, kernel, padding=padding),
+        filter_shape=(*layer.kernel_size, 1, 1),
+    )
 
 
 def convolve_pointwise(x: Any, kernel: Any) -> Any:

@@ -36,10 +36,21 @@ class Distillation:
         """The loss for a teacher's `values` and a student's output. With `resized`, their maps differ in size."""
         student = self.values(student)
         if resized:
-            teacher = resize(teacher, ops.stack(ops.shape(student)[1:-1]))
+            teacher = self._resized(teacher, ops.stack(ops.shape(student)[1:-1]))
         if weights is not None:
             weights = _spread(ops.cast(weights, "float32"), student)
         return self.loss(ops.stop_gradient(teacher), student, weights)
+
+    def _resized(self, values: Any, size: Any) -> Any:
+        """Probabilities are averaged, not logits: those of a sure background would drown a small object."""
+        if self.kind == "softmax":
+            return logits_of(resize(ops.softmax(values), size), "softmax", True)
+        if self.kind == "sigmoid":
+            yes, no = (
+                logits_of(resize(ops.sigmoid(each), size), "softmax", True) for each in (values, -values)
+            )
+            return yes - no
+        return resize(values, size)
 
 
 def _spread(weights: Any, output: Any) -> Any:

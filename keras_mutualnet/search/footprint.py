@@ -9,19 +9,17 @@ import numpy as np
 from keras import activations, layers
 
 from ..channels import Counts
+from ..export.memory import bookkeeping_bytes, planned_bytes
 from ..graph import Call, Tensor
 from ..network import Size, Sizing, cost_of
 from ..rules import BatchNorm, Linear
 from ..rules.linear import Dense, SeparableConvolution
 
-# Fitted to exported files, and to TFLite Micro's arenas on a 64-bit host.
-_FILE_BYTES = 400
-_FILE_BYTES_PER_OP = 150
-_FILE_BYTES_PER_KERNEL = 200
-_FILE_BYTES_PER_FILTER = 16
-_ARENA_BYTES = 1024
-_ARENA_BYTES_PER_OP = 256
-_ARENA_BYTES_PER_FILTER = 8
+# Fitted to files for the micro target. Each filter has a scale and a zero point for its weights and its bias.
+_FILE_BYTES = 550
+_FILE_BYTES_PER_OP = 128
+_FILE_BYTES_PER_KERNEL = 160
+_FILE_BYTES_PER_FILTER = 24
 
 _VANISHING = (
     layers.Identity,
@@ -34,13 +32,13 @@ _VANISHING = (
 _FUSED_ACTIVATIONS = (activations.relu, activations.relu6)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Buffer:
     """An activation in the file: shaped like `tensor`, and needed from op `first` to op `last`."""
 
     tensor: Tensor
     first: int
-    last: list[int]
+    last: int
 
 
 class Footprint:
@@ -67,15 +65,15 @@ class Footprint:
                     last = [self._add_op(last + self._buffers[-2:-1] * _is_gated(call, index, ops), output)]
                 held[output] = last[0]
         for tensor in body.outputs:
-            held[tensor].last[0] = self._ops
+            held[tensor].last = self._ops
         steps = np.arange(self._ops + 1)[:, None]
-        first, last = np.array([(buffer.first, buffer.last[0]) for buffer in self._buffers]).T
+        first, last = np.array([(buffer.first, buffer.last) for buffer in self._buffers]).T
         self._is_live = ((first <= steps) & (steps <= last)).astype(float)
 
     def _add_op(self, reads: list[_Buffer], output: Tensor) -> _Buffer:
         for buffer in reads:
-            buffer.last[0] = self._ops
-        self._buffers.append(_Buffer(output, self._ops * bool(reads), [self._ops]))
+            buffer.last = self._ops
+        self._buffers.append(_Buffer(output, self._ops * bool(reads), self._ops))
         self._ops += 1
         return self._buffers[-1]
 
@@ -106,8 +104,11 @@ class Footprint:
             return int(not absorbs), ""
         return max(extra, 1), "activation" if isinstance(layer, layers.Add | layers.Multiply) else ""
 
-    def costs(self, counts: Counts, size: Size) -> dict[str, Any]:
-        """MACs, parameters, flash and RAM. For a table of counts, each has a value per column."""
+    def costs(self, counts: Counts, size: Size, quick: bool = False) -> dict[str, Any]:
+        """MACs, parameters, flash and RAM. For a table of counts, each has a value per column.
+
+        With `quick`, RAM is a lower bound: it leaves out the gaps that placing the activations makes.
+        """
         network, shapes = self._network, self._sizing.shapes(size)
 
         @functools.cache
@@ -121,7 +122,7 @@ class Footprint:
             for weight in call.weights:
                 if "kernel" in weight.name or not (is_linear or weight.name.startswith("moving")):
                     stored += math.prod(network.weight_shape(weight, counts))
-                    kernels += 1
+                    kernels += "kernel" in weight.name
             if site and is_linear:
                 stored += 4 * channels(call.outputs[0])  # The bias, in int32.
                 filters += 0 if isinstance(site.rule, Dense) else channels(call.outputs[0])
@@ -131,18 +132,22 @@ class Footprint:
             math.prod(side or 1 for side in shapes[buffer.tensor][1:-1]) * channels(buffer.tensor)
             for buffer in self._buffers
         ]
-        peak = (self._is_live @ np.array(sizes, float)).max(axis=0).astype(np.int64)
+        if quick:
+            peak = (self._is_live @ np.array(sizes, float)).max(axis=0).astype(np.int64)
+        else:
+            peak = np.apply_along_axis(self._place, 0, np.array(sizes))
         cost = cost_of(network, shapes, counts)
         overhead = _FILE_BYTES + _FILE_BYTES_PER_OP * self._ops + _FILE_BYTES_PER_KERNEL * kernels
         return {
             "macs": cost.macs,
             "params": cost.params,
             "flash_bytes": stored + overhead + _FILE_BYTES_PER_FILTER * filters,
-            "ram_bytes": peak
-            + _ARENA_BYTES
-            + _ARENA_BYTES_PER_OP * self._ops
-            + _ARENA_BYTES_PER_FILTER * filters,
+            "ram_bytes": peak + bookkeeping_bytes(self._ops, filters),
         }
+
+    def _place(self, sizes: np.ndarray) -> int:
+        pairs = zip(sizes.tolist(), self._buffers, strict=True)
+        return planned_bytes([(size, buffer.first, buffer.last) for size, buffer in pairs])
 
 
 def _is_gated(call: Call, index: int, ops: int) -> bool:

@@ -87,7 +87,7 @@ def plan(
     network.require_slimmable(warn=False)
     sizing = Sizing(network, resolutions)
     footprint = Footprint(sizing)
-    widths = _WIDTHS if width_range is None else np.union1d(_WIDTHS[_WIDTHS > width_range[0]], width_range[0])
+    widths = _WIDTHS if width_range is None else np.union1d(_WIDTHS[width_range[0] < _WIDTHS], width_range[0])
     counts = np.stack([network.counts(width, divisor) for width in widths], axis=1)
 
     def widest(budget: Budget, size: Size) -> float:

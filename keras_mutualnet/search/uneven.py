@@ -105,26 +105,28 @@ class WidthSearch:
         """Widens, step by step, the group that gains most for its share of the budget."""
         limits = budget.limits()
 
-        def usage(levels: np.ndarray) -> np.ndarray:
-            costs = self._footprint.costs(self._counts(levels), size)
+        def usage(levels: np.ndarray, quick: bool = False) -> np.ndarray:
+            costs = self._footprint.costs(self._counts(levels), size, quick)
             return np.array(
                 [costs[cost] / limit + np.zeros(levels.shape[1]) for cost, limit in limits.items()]
             )
 
         levels = np.zeros((len(self._free), 1), int)
-        used = usage(levels)
-        if used.max() > 1:
+        if usage(levels).max() > 1:
             return None
+        used = usage(levels, quick=True)
         while True:
             is_wider = self._table[:, self._free] > self._table[levels[:, 0], self._free]
             options = np.repeat(levels, len(levels), axis=1)
             np.fill_diagonal(options, np.where(is_wider.any(axis=0), is_wider.argmax(axis=0), levels[:, 0]))
-            after = usage(options)
+            after = usage(options, quick=True)
             gain = prices @ (self._sparsity(levels) - self._sparsity(options))
             worth = np.where(after.max(axis=0) <= 1, gain / ((after - used).sum(axis=0) + 1e-9), 0)
-            if worth.max() <= 1e-12:
+            ranked = ([at] for at in np.argsort(-worth) if worth[at] > 1e-12)
+            fitting = (at for at in ranked if "ram_bytes" not in limits or usage(options[:, at]).max() <= 1)
+            if (chosen := next(fitting, None)) is None:
                 return levels[:, 0]
-            levels, used = options[:, [worth.argmax()]], after[:, [worth.argmax()]]
+            levels, used = options[:, chosen], after[:, chosen]
 
     def _outputs(self, sub: SubNetwork, prepared: Sequence[Any]) -> list[Any]:
         """With each batch's own statistics, which saves calibrating every candidate."""

@@ -1,5 +1,6 @@
 """One set of weights for every width and resolution."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
@@ -8,7 +9,6 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import tree
 
 from ..data import Data, sample
 from ..layers import SlimmableBatchNormalization
@@ -111,6 +111,12 @@ class MutualNet(DistributedModel):
         network = analyse(copy, keep)
         network.require_slimmable(warn=not is_loaded)
         _refuse_opaque_norms(network.norms)
+        low = settings.width_range[0]
+        if low < 1 and not is_loaded and np.array_equal(network.counts(low, divisor), network.full_counts):
+            warnings.warn(
+                f"With divisor={divisor}, width {low} keeps every channel. Lower the divisor or the width.",
+                stacklevel=2,
+            )
         self.model = copy
         self.family = Family(
             Sizing(network, resolutions), settings, self._add_private_norms(network.norms, fixed)
@@ -129,7 +135,12 @@ class MutualNet(DistributedModel):
                 if weight is not None:
                     rows = np.tile(weight.numpy(), (len(widths or ()) - 1, 1))
                     private[id(weight)] = self.add_weight(
-                        rows.shape, "zeros", "float32", weight.trainable, autocast=False, name=weight.name
+                        rows.shape,
+                        "zeros",
+                        "float32",
+                        trainable=weight.trainable,
+                        autocast=False,
+                        name=weight.name,
                     )
                     private[id(weight)].assign(rows)
         return private
@@ -250,8 +261,8 @@ class MutualNet(DistributedModel):
         if frozen:
             raise ValueError(
                 f"Narrow widths cannot adapt, because {len(frozen)} layer(s) to be slimmed are frozen "
-                f"('{frozen[0]}' is the first). Set `model.trainable = True` before wrapping the model "
-                "(batch norm may stay frozen), or name the frozen layers in `keep`."
+                f"('{frozen[0]}' is the first). Before wrapping the model, set `trainable = True` on the "
+                "backbone or layers that you froze (batch norm may stay frozen), or name them in `keep`."
             )
 
     def get_config(self) -> dict[str, Any]:

@@ -26,7 +26,12 @@ _WEIGHT_DECAY = 0.05
 
 def steps_of(settings: RunSettings, splits: Splits) -> int:
     assert settings.batch_size
-    return min(splits.train.steps(settings.batch_size), settings.steps_per_epoch or 2**62)
+    whole = splits.train.steps(settings.batch_size, replicas=_replicas())
+    return min(whole, settings.steps_per_epoch or whole)
+
+
+def _replicas() -> int:
+    return tf.distribute.get_strategy().num_replicas_in_sync
 
 
 def optimizer_for(settings: RunSettings, steps_per_epoch: int) -> keras.Optimizer:
@@ -60,12 +65,12 @@ def fit(net: MutualNet, splits: Splits, settings: RunSettings, folder: RunFolder
     assert settings.epochs and settings.batch_size and settings.crop
     done, steps = len(folder.record["history"]), steps_of(settings, splits)
     if done < settings.epochs:
-        whole = splits.train.steps(settings.batch_size)
+        whole = splits.train.steps(settings.batch_size, replicas=_replicas())
         first, skipped = divmod(done * steps, whole)
         epochs = math.ceil((skipped + (settings.epochs - done) * steps) / whole)
-        batches = splits.train.batches(settings.batch_size, True, settings.seed, first, epochs=epochs).skip(
-            skipped
-        )
+        batches = splits.train.batches(
+            settings.batch_size, True, settings.seed, first, epochs=epochs, replicas=_replicas()
+        ).skip(skipped)
         with tqdm(
             None, "Training", settings.epochs * steps, initial=done * steps, unit="step", disable=not progress
         ) as bar:

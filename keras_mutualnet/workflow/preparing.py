@@ -12,7 +12,7 @@ from keras_mutualnet_runtime import Budget
 
 from ..data import sample
 from ..datasets import Splits
-from ..graph import rebuild, trace
+from ..graph import rebuild, sublayers, trace
 from ..network import Sizing, analyse, sort_channels
 from ..network.objective import label_losses
 from ..search import plan
@@ -34,7 +34,8 @@ def classifier(start: Start, splits: Splits, seed: int) -> keras.Model:
     if is_imagenet or heads.class_count(model) != len(splits.labels):
         examples = sample((splits.train.x, splits.train.y), heads.SAMPLE_SIZE, seed)
         model = heads.with_new_head(model, len(splits.labels), examples)
-    model.trainable = True
+    for layer in (model, *sublayers(model)):  # Keras skips the inner layers if the outer flag is set already.
+        layer.trainable = True
     return model
 
 

@@ -29,6 +29,7 @@ from .preparing import prepare
 from .settings import RunSettings
 from .starting import Start
 
+_CALIBRATION_SIZE = 1024
 _PACKAGES = ("keras-mutualnet", "tensorflow", "keras", "numpy", "ai-edge-litert")
 
 
@@ -134,7 +135,9 @@ class Run:
         """Measured on first use, and kept as `table.npz` and `table.csv`."""
         if (self.path / "table.npz").exists():
             return QueryTable.load(self.path / "table.npz", self.net)
-        self.table = QueryTable.measure(self.net, progress=self._progress, **self._data())
+        self.table = QueryTable.measure(
+            self.net, calibration_size=_CALIBRATION_SIZE, progress=self._progress, **self._data()
+        )
         self.save()
         return self.table
 

@@ -5,8 +5,18 @@ import numpy as np
 import pytest
 from keras import layers
 
+from keras_mutualnet import MutualNet
 from keras_mutualnet.channels import leading
-from keras_mutualnet.network import Sizing, analyse, cost_of, count_cost, extract, narrow_pass, select_weights
+from keras_mutualnet.network import (
+    Inference,
+    Sizing,
+    SubNetwork,
+    analyse,
+    cost_of,
+    count_cost,
+    extract,
+    select_weights,
+)
 from keras_mutualnet.rules import registry
 from tests.topologies import SEEDS, inputs_for, random_model
 
@@ -57,8 +67,19 @@ def test_a_narrow_pass_equals_the_extracted_model(case):
     values = select_weights(network, leading(counts))
     statistics = [(values[id(n.moving_mean)], values[id(n.moving_variance)]) for n in network.norms]
     inputs = sizing.prepare(x, size)
-    got = narrow_pass(sizing, inputs, counts, training=False, statistics=statistics)
+    got = Inference(sizing).predictor(SubNetwork(counts, size, statistics=statistics))(inputs)
     assert_close(got, extract(network, leading(counts), (sizing, size))(inputs[0]))
+
+
+@pytest.mark.slow
+def test_a_traced_step_trains_every_kernel(case):
+    model, _, x, _, _ = case
+    net = MutualNet(model, divisor=1, uneven=True)
+    net.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    before = net.get_weights()
+    assert np.isfinite(net.train_on_batch(x, np.arange(len(x)) % 5))
+    for weight, old in zip(net.weights, before, strict=True):
+        assert np.isfinite(weight).all() and not ("kernel" in weight.name and np.array_equal(weight, old))
 
 
 def test_predicted_cost_equals_the_extracted_models(case):

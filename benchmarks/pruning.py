@@ -29,7 +29,7 @@ from keras_mutualnet.pruning.tuning import Tuner
 
 SEEDS = range(3)
 LOSS = "sparse_categorical_crossentropy"
-SAMPLE = {"sample_size": 2000, "divisor": 4}
+SAMPLE: dict[str, Any] = {"sample_size": 2000, "divisor": 4}
 TUNING_IMAGES, TUNING_EPOCHS = 6400, 2
 RIVAL_MACS, RIVAL_EPOCHS = 3.24e6, 8
 

@@ -46,9 +46,15 @@ class Covariance:
         scale = (np.where(self.variance > 0, self.variance, np.inf) ** -0.5).astype(np.float32)
         return np.square(self.matrix * scale * scale[:, None]) > _COPY
 
+    def _between(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """A channel whose variance counts as 0 must have no covariances, or the matrix is indefinite."""
+        block = self.matrix[np.ix_(rows, columns)].astype(np.float64)
+        block[self.variance[rows] == 0] = block[:, self.variance[columns] == 0] = 0
+        return block
+
     def regularized(self, ranks: np.ndarray) -> np.ndarray:
         """The matrix of these channels, in this order, with a ridge that makes it safe to invert."""
-        matrix = self.matrix[np.ix_(ranks, ranks)].astype(np.float64)
+        matrix = self._between(ranks, ranks)
         ridge = (_LEAST_RIDGE + _RIDGE_PER_SCARCITY * len(self.matrix) / self.rows) * self.variance.mean()
         matrix[np.diag_indices(len(ranks))] = self.variance[ranks] * (1 + _LEAST_RIDGE) + (ridge or 1.0)
         return matrix
@@ -56,7 +62,7 @@ class Covariance:
     def stand_ins(self, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The other channels, and the mix of the `kept` ones that best imitates each, as a column."""
         removed = np.setdiff1d(np.arange(len(self.matrix)), kept)
-        between = self.matrix[np.ix_(kept, removed)].astype(np.float64)
+        between = self._between(kept, removed)
         mixes = linalg.cho_solve(linalg.cho_factor(self.regularized(kept)), between)
         # The ridge would blur an exact copy.
         is_copy = self.copies()[np.ix_(kept, removed)]

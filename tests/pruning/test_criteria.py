@@ -197,3 +197,10 @@ def test_pooled_readings_still_find_a_channel_that_is_a_mix_in_all_of_them(monke
     first[5], second[5] = first[3] - first[4], second[3] - second[4]
     covariances = [Covariance(np.zeros((1, 6)), np.cov(each), 500) for each in (first, 100 * second)]
     assert eliminate(covariances, [np.eye(6), np.eye(6) / 1e4], np.arange(6), 1)[0][0] in (3, 4, 5)
+
+
+def test_a_channel_that_is_flat_beside_its_mean_leaves_the_covariance_invertible():
+    values = np.random.default_rng(0).normal(size=(1, 100)) * [[1], [1]]
+    covariance = Covariance(np.array([[1e6, 0]]), np.cov(values), 100)
+    assert covariance.is_constant.tolist() == [True, False]
+    assert np.linalg.eigvalsh(covariance.regularized(np.arange(2))).min() > 0

@@ -18,8 +18,8 @@ lint: $(VENV)/.for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-tflite-models: $(VENV)/.for-tests
-	$(BIN)/python tflite_models/make.py
+tflite-models: $(VENV)/.for-tests demo
+	$(BIN)/python tflite_models/make.py demo
 
 $(VENV)/.installed: setup.py
 	$(PYTHON) -m venv $(VENV)

@@ -1,1 +1,1 @@
-"""The `keras-mutualnet` command. It stands beside the package so that help and flag errors need no TensorFlow."""
+"""The `keras-mutualnet` command. It stands apart so that help and flag errors need no TensorFlow."""

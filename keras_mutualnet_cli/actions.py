@@ -46,8 +46,8 @@ def train(flags: Flags) -> Result:
     job, _ = _train(flags)
     last = job.history[-1]
     text = (
-        f"Wrote {job.path / 'model.keras'}. Validation accuracy in the last epoch: {last['val_accuracy']:.1%} "
-        f"for the largest network, {last['val_smallest_accuracy']:.1%} for the smallest.\n"
+        f"Wrote {job.path / 'model.keras'}. Validation accuracy in the last epoch: "
+        f"{last['val_accuracy']:.1%} at the largest, {last['val_smallest_accuracy']:.1%} at the smallest.\n"
         f"Next: keras-mutualnet export --out {shlex.quote(str(job.path))}"
     )
     return text, {"model": str(job.path / "model.keras"), "history": job.history}
@@ -199,7 +199,7 @@ def _prepare_answer(job: Run, flags: Flags) -> None:
 def _export(job: Run, flags: Flags) -> Result:
     budgets, kind = _budgets(flags), _file_kind(flags)
     _prepare_answer(job, flags)
-    rows = job.export(*budgets, **kind, **_some(flags, "count"))
+    rows = job.export(budgets[0] if budgets else None, **kind, **_some(flags, "count"))
     report = job.report(budgets)
     return _describe(job, rows, report), {"rows": [row.to_dict() for row in rows], "report": str(report)}
 
@@ -207,6 +207,7 @@ def _export(job: Run, flags: Flags) -> Result:
 def _describe(job: Run, rows: Sequence[kmn.Row], report: Path) -> str:
     file, out = [row.file for row in rows if row.file][-1], shlex.quote(str(job.path))
     shown = job.path / file.parent.name / file.name
+    model, middle = shlex.quote(str(shown)), short(job.table[len(job.table) // 2].macs)
     return "\n".join(
         [
             render(rows, job.table.metric),
@@ -214,7 +215,7 @@ def _describe(job: Run, rows: Sequence[kmn.Row], report: Path) -> str:
             "",
             f"The files are in {shown.parent}, and take raw pixels from 0 to 255. Next:",
             f"  Open the report:           {report}",
-            f"  Classify an image:         keras-mutualnet predict --model {shlex.quote(str(shown))} image.png",
-            f"  Ask for a budget:          keras-mutualnet export --out {out} --max_macs {short(job.table[len(job.table) // 2].macs)}",
+            f"  Classify an image:         keras-mutualnet predict --model {model} image.png",
+            f"  Ask for a budget:          keras-mutualnet export --out {out} --max_macs {middle}",
         ]
     )

@@ -10,6 +10,7 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from absl import flags
@@ -126,8 +127,8 @@ def _quietly() -> Iterator[None]:
         logging.getLogger(logger).addFilter(lambda record: record.levelno >= logging.ERROR)
     sys.stderr.flush()
     with (
-        open(os.dup(2), "w", buffering=1, errors="backslashreplace") as ours,
-        open(os.devnull, "w") as nowhere,
+        os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace") as ours,
+        Path(os.devnull).open("w") as nowhere,
     ):
         os.dup2(nowhere.fileno(), 2)
         try:

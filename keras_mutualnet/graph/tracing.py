@@ -69,7 +69,8 @@ class _Recorder:
 
     def splice(self, functional: keras.Model, inputs: Sequence[Tensor], context: dict[str, Any]) -> Any:
         """Records the model's calls on `inputs`, and returns its outputs."""
-        symbols = [keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype) for tensor in inputs]
+        pairs = zip(inputs, functional.inputs, strict=True)
+        symbols = [keras.Input(batch_shape=x.shape, dtype=x.dtype, name=own.name) for x, own in pairs]
         tensors = dict(zip(map(id, symbols), inputs, strict=True))
         placeholder = _Placeholder()
 

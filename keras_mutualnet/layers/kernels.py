@@ -70,7 +70,7 @@ def add_bias(x: Any, bias: Any | None) -> Any:
 def batch_norm(
     x: Any, gamma: Any | None, beta: Any | None, epsilon: float, moments: tuple[Any, Any] | None = None
 ) -> tuple[Any, Any, Any]:
-    """Normalises the last axis by `moments`, or else by the batch's. Returns the result, mean and variance."""
+    """Normalises the last axis by `moments`, or else by the batch's. Returns it, the mean and variance."""
     rank = len(x.shape)
     shape = tf.shape(x)
     maps = x if rank == 4 else tf.reshape(x, [shape[0], 1, -1, keras.ops.shape(x)[-1]])

@@ -33,7 +33,7 @@ class Distillation:
         return logits_of(output, self.kind, self.is_probability) if self.kind else ops.cast(output, "float32")
 
     def __call__(self, teacher: Any, student: Any, weights: Any = None, *, resized: bool = False) -> Any:
-        """The loss for a teacher's `values` and a student's output. With `resized`, their maps differ in size."""
+        """The loss for a teacher's `values` and a student's output, whose maps may be `resized`."""
         student = self.values(student)
         if resized:
             teacher = self._resized(teacher, ops.stack(ops.shape(student)[1:-1]))

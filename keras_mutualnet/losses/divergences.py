@@ -26,7 +26,7 @@ class SoftmaxKL(keras.losses.Loss):
 
 @_register
 class BinaryKL(keras.losses.Loss):
-    """KL between the sigmoids of teacher and student logits, averaged over units as binary cross-entropy is."""
+    """KL between the sigmoids of teacher and student logits, averaged over units as cross-entropy is."""
 
     def __init__(self, name: str = "binary_kl", reduction: str = "sum_over_batch_size") -> None:
         super().__init__(name=name, reduction=reduction, dtype="float32")

@@ -60,8 +60,8 @@ def default_loss(head: str | None, units: int | None, rank: int, labels: np.ndar
         )
     if not fits:
         raise ValueError(
-            f"Labels of shape {labels.shape}, from {labels.min():g} to {labels.max():g}, are not classes of an "
-            f"output with {units} unit(s). For a task other than classification, pass `loss=`."
+            f"Labels of shape {labels.shape}, from {labels.min():g} to {labels.max():g}, are not classes "
+            f"of an output with {units} unit(s). For a task other than classification, pass `loss=`."
         )
     losses = keras.losses
     if is_binary:

@@ -40,7 +40,7 @@ def logits_of(output: Any, kind: str, is_probability: bool) -> Any:
 
 
 def per_output(graph: Graph, value: Any, what: str) -> list[Any]:
-    """Spreads a loss, a weight or labels over the outputs as `compile` does: one for all, a list, or a dict."""
+    """Spreads a loss, a weight or labels over the outputs as `compile` does: one, a list or a dict."""
     structure = graph.output_structure
     if isinstance(value, dict):
         paths = [path for path, _ in tree.flatten_with_path(structure)]

@@ -124,9 +124,9 @@ class Network:
         if not self.free:
             reasons = dict.fromkeys(why for group in self.groups if group.learned for why in group.pinned_by)
             raise ValueError(
-                f"Model '{self.graph.name}' has nothing to slim: it needs a Conv or Dense layer whose channels "
-                f"only known layers read. Its channels are kept whole by: {'; '.join(reasons) or 'unknown layers'}. "
-                + cure
+                f"Model '{self.graph.name}' has nothing to slim: it needs a Conv or Dense layer whose "
+                "channels only known layers read. Its channels are kept whole by: "
+                f"{'; '.join(reasons) or 'unknown layers'}. {cure}"
             )
         if warn and self.blockers:
             warnings.warn(
@@ -212,7 +212,7 @@ def _bind_weights(
     """Notes the ids on the call's weights. The calls of a shared layer thereby share their channels."""
     if len(wiring.output) != _channels(call.outputs[0]):
         raise ValueError(
-            f"The rule of {call} gives {len(wiring.output)} ids for {_channels(call.outputs[0])} output channels."
+            f"The rule of {call} gives {len(wiring.output)} ids for {_channels(call.outputs[0])} channels."
         )
     weights = {}
     for name, by_axis in wiring.weights.items():

@@ -79,7 +79,7 @@ class Inference:
         return statistics
 
     def predictor(self, sub: SubNetwork) -> Callable[[Inputs], Any]:
-        """A function from a prepared batch to a sub-network's outputs; if uncalibrated, by batch statistics."""
+        """From a prepared batch to a sub-network's outputs; if uncalibrated, by batch statistics."""
         statistics = tf.nest.map_structure(tf.constant, list(sub.statistics or ()))
         return lambda inputs: self._call(
             ("outputs", bool(statistics)), self._outputs, sub, inputs, statistics

@@ -59,7 +59,7 @@ class Sizing:
         if resolutions is None:
             resolutions = [self._native(sizers)]
         elif isinstance(resolutions, numbers.Integral):
-            resolutions = [resolutions]
+            resolutions = [int(resolutions)]
         if len(resolutions) == 0:
             raise ValueError("`resolutions` is empty. Give at least one, or leave it out.")
         self.sizes = tuple(sorted({self.size(each) for each in resolutions}, key=_area, reverse=True))

@@ -46,7 +46,7 @@ def sort_channels(
 
 
 def taylor_importance(sizing: Sizing, examples: Examples, loss: Any = None) -> list[np.ndarray]:
-    """For each group's channels, the mean square of the first-order change in an example's loss on removal."""
+    """Per group and channel, the mean square of the first-order change in an example's loss on removal."""
     network = sizing.network
     objective = (
         _label_objective(sizing, examples, loss) if examples.y is not None else output_objective(sizing)

@@ -72,7 +72,7 @@ class SamePadding(Channelwise):
         self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Mapping[str, Any]
     ) -> Any:
         pairs = self._window.same_padding(ops.shape(args[0])[1:-1])
-        return ops.pad(args[0], ops.convert_to_tensor([(0, 0), *pairs, (0, 0)], "int32"))
+        return ops.pad(args[0], [(0, 0), *pairs, (0, 0)])
 
 
 class Resizing(Channelwise):

@@ -57,7 +57,8 @@ class Exporter:
             self._is_ours = found.weights == blank.weights
             if not (self._is_ours or overwrite):
                 raise FileExistsError(
-                    f"{folder} holds the files of another network. Choose another folder, or pass overwrite=True."
+                    f"{folder} holds the files of another network. "
+                    "Choose another folder, or pass overwrite=True."
                 )
             self._manifest = found if self._is_ours else blank
         self._options_digest = _digest_options({**options, "test_data": None})
@@ -75,7 +76,8 @@ class Exporter:
                 yield entry.row
             elif path.exists() and not (is_same or self._overwrite):
                 raise FileExistsError(
-                    f"{path} exists, made with other data or options. Choose another folder, or pass overwrite=True."
+                    f"{path} exists, made with other data or options. "
+                    "Choose another folder, or pass overwrite=True."
                 )
             else:
                 pending.append(row)

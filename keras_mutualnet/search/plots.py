@@ -76,7 +76,7 @@ def heat_map(rows: Sequence[Row], metric: str, higher_is_better: bool) -> Figure
     image = axes.imshow(values, "viridis" if higher_is_better else "viridis_r", aspect="auto", origin="lower")
     for (y, x), value in np.ndenumerate(values):
         if np.isfinite(value):
-            is_bright = (image.norm(value) > 0.6) if higher_is_better else (image.norm(value) < 0.4)
+            is_bright = np.asarray(image.to_rgba(np.array([value])))[0, 1] > 0.65
             label = f"{value:.1%}" if metric == "accuracy" else f"{value:.3g}"
             axes.text(
                 x, y, label, ha="center", va="center", size="small", color="black" if is_bright else "white"

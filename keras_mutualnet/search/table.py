@@ -106,7 +106,7 @@ class QueryTable(Sequence[Row]):
         Args:
             budget: A `Budget`, such as `kmn.board("pico")`.
             **limits: Any of `max_macs`, `max_params`, `max_flash_bytes`, `max_ram_bytes` and
-                `max_latency_ms`. With `min_accuracy`, the answer is the row with the fewest MACs that reaches it.
+                `max_latency_ms`. With `min_accuracy`, the row with the fewest MACs that reaches it.
 
         Raises:
             ValueError: If no row fits. It names the nearest, and the limit that it breaks.
@@ -178,7 +178,7 @@ class QueryTable(Sequence[Row]):
     def export(
         self,
         folder: PathLike,
-        rows: Sequence[Row] | None = None,
+        rows: Sequence[Row] | Row | None = None,
         *,
         quantization: str | None = "int8",
         overwrite: bool = False,
@@ -204,7 +204,8 @@ class QueryTable(Sequence[Row]):
         Raises:
             ExportError: If every row is refused.
         """
-        rows = self.spread() if rows is None else [self._own(row) for row in rows]
+        rows = self.spread() if rows is None else [rows] if isinstance(rows, Row) else rows
+        rows = [self._own(row) for row in rows]
         exporter = self._exporter(folder, overwrite, {"quantization": quantization, **options})
         exported = self._run(exporter, rows, progress)
         if exported and all(row.refused for row in exported):

@@ -12,7 +12,7 @@ from .family import Family
 
 @dataclass(frozen=True)
 class Lesson:
-    """One output's term in a sub-network's loss: from the full network if `teaching` is set, else from labels."""
+    """One output's term in a narrow pass's loss: from the full network (`teaching`), or from labels."""
 
     index: int
     weight: float

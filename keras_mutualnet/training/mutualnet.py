@@ -180,8 +180,8 @@ class MutualNet(DistributedModel):
             sub = family.calibrate(sub, family.inference.prepare(examples, sub.size))
         elif family.network.norms and not family.is_whole(sub):
             raise ValueError(
-                f"Width {width} at resolution {Sizing.resolution(sub.size)} needs its own batch-norm statistics. "
-                "Pass some training images as `calibration_data`."
+                f"Width {width} at resolution {Sizing.resolution(sub.size)} needs its own batch-norm "
+                "statistics. Pass some training images as `calibration_data`."
             )
         return family.extract(sub)
 

@@ -23,7 +23,7 @@ _JITTER = 0.15
 
 
 class Draw(NamedTuple):
-    """One sub-network of a step: an index into `Settings.grid(WIDTH_STEP)` per group, and one into the sizes."""
+    """A sub-network: an index into `Settings.grid(WIDTH_STEP)` per group, and one into the sizes."""
 
     widths: Any
     resolution: Any

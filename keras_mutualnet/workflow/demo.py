@@ -20,7 +20,7 @@ DEMO_SETTINGS = RunSettings(
 
 
 def small_cnn(classes: int, input_shape: tuple[int, int, int]) -> keras.Model:
-    """Five plain convolutions, for images of about 32 px. Like the other backbones it has no preprocessing."""
+    """Five plain convolutions, for images of about 32 px. Like any backbone it has no preprocessing."""
     stack = [keras.Input(input_shape, name="image")]
     for index, filters in enumerate((16, 32, 32, 64, 64)):
         stack += [

@@ -59,7 +59,7 @@ class RunFolder:
         """Raises if the folder holds the work of a run that differs in any of `identity`."""
         stored, identity = self.record.get("identity", {}), json.loads(json.dumps(identity))
         changed = [key for key in identity if stored.get(key) != identity[key]]
-        if changed and (self.record.get("history") or (self.path / "model.keras").exists()):
+        if changed and (any(self.path.glob("checkpoints/[!.]*")) or (self.path / "model.keras").exists()):
             differences = "; ".join(
                 f"the {key.removesuffix('_digest')} differs"
                 if key.endswith("_digest")

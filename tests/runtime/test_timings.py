@@ -72,7 +72,8 @@ INFO: count=9 first=5690 curr=5627 min=5625 max=5690 avg=5641.2 std=24
 
 INFO: count=50 first=5628 curr=5623 min=5622 max=5670 avg={{average}} std=79
 
-INFO: Inference timings in us: Init: 7003, First inference: 5690, Warmup (avg): 5641.2, Inference (avg): {{average}}''')
+INFO: Inference timings in us: Init: 7003, First inference: 5690, Warmup (avg): 5641.2, \
+Inference (avg): {{average}}''')
 """
 
 

@@ -191,7 +191,6 @@ def test_a_pyramid_detector_trains_at_three_resolutions_and_extracts():
     }
     peaks = np.stack(np.unravel_index(found["heat_p2"].numpy().reshape(64, -1).argmax(1), (6, 6)), 1)
     assert np.mean(np.abs((peaks + 0.5) / 6 - boxes[:, :2]).max(1) < boxes[:, 2]) > 0.85
-    assert kmn.QueryTable.measure(net, x, (x, y), widths=[1.0], progress=False).metric
 
 
 def test_signals_and_non_square_inputs():

@@ -28,7 +28,8 @@ _WITHOUT_THE_PACKAGE = """
 import sys
 sys.modules["keras_mutualnet"] = None
 import numpy as np, keras
-np.save(sys.argv[1] + "/out.npy", keras.saving.load_model(sys.argv[1] + "/small.keras")(np.ones((1, 8, 8, 3))))
+small = keras.saving.load_model(sys.argv[1] + "/small.keras")
+np.save(sys.argv[1] + "/out.npy", small(np.ones((1, 8, 8, 3))))
 """
 
 

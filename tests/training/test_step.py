@@ -97,7 +97,7 @@ def test_a_step_equals_the_sum_of_four_plain_passes(name, eager):
 
 def test_s_net_trains_every_width_on_labels_with_its_own_batch_norm():
     source, (x, y) = randomize(build(40, 80)), colours(8)
-    net, loss, gradients = stepped(source, x, y, widths=(0.25, 0.5, 1.0), resolutions=(12,))
+    net, loss, _ = stepped(source, x, y, widths=(0.25, 0.5, 1.0), resolutions=(12,))
     passes = {
         width: plain_pass(source, (width, width), 12, x, cross_entropy(y)) for width in (0.25, 0.5, 1.0)
     }

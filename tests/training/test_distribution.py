@@ -23,7 +23,7 @@ def test_replicas_agree_and_without_batch_norm_equal_one_device(kind, alone, tmp
     if kind == "workers":
         run_workers(line)
     else:
-        subprocess.run(line, env=environment(), check=True)
+        subprocess.run(line, env=environment(), check=True, timeout=600)
     results = [np.load(path) for path in tmp_path.glob("*.npz")]
     for name in ("plain", "norm", "peers"):
         first, second = np.concatenate([each[name] for each in results])

@@ -1,5 +1,9 @@
 """Train one Keras CNN once, and export a checked TFLite file for every budget."""
 
+from . import backend  # noqa: F401 (it must run before TensorFlow loads)
+
+# isort: split
+
 from keras_mutualnet_runtime import BOARDS, Budget, Row, Switcher, board
 
 from . import callbacks, datasets, export, layers, losses, models, pruning, rules, workflow

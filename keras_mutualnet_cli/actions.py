@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 import keras_mutualnet as kmn
 from keras_mutualnet.search.display import render, short
 from keras_mutualnet.workflow import Run, RunSettings
 from keras_mutualnet_runtime import benchmark_on_android
+
+# isort: split
+
+import tensorflow as tf  # After the package, which chooses its CPU kernels.
 
 from .commands import SLIMMING, TRAINING
 

@@ -70,7 +70,10 @@ _FLAGS: dict[str, tuple[_Define, str]] = {
         "Default: android; micro with a RAM limit; litert if grey.",
     ),
     "quantization": (_choice("int8", "dynamic", "float16", "float32"), "Default: int8."),
-    "count": (_POSITIVE, "How many files to export without a budget. Default: 6."),
+    "count": (
+        _POSITIVE,
+        "The most files to export without a budget. Default: one for each halving of the MACs.",
+    ),
     "ratio": (_parsed(values.share), "The share of every layer's channels to remove, in one round."),
     "max_accuracy_drop": (_parsed(values.share), "Stop before the round that loses more, such as 1%."),
     "method": (_choice("default", "paper"), "The measured best, or the FCS-MLFT paper's own."),

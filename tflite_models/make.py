@@ -11,7 +11,7 @@ from keras_mutualnet.workflow.plain import file_options
 
 def main(argv: list[str]) -> None:
     run = Run(argv[1])
-    rows = run.table.spread(6, with_largest=True)[:5:2]
+    rows = run.table.spread()[:5:2]
     for target in ("android", "micro"):
         folder = Path(__file__).parent / target
         shutil.rmtree(folder, ignore_errors=True)

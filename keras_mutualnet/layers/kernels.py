@@ -15,6 +15,8 @@ def convolve(layer: keras.Layer, x: Any, kernel: Any, groups: int = 1) -> Any:
     if groups > 1:
         pieces = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
         return tf.concat([convolve(layer, *piece) for piece in pieces], -1)
+    if max(*layer.kernel_size, *layer.strides) == 1:
+        return convolve_pointwise(x, kernel)
     padding = layer.padding.upper()
     if padding == "CAUSAL":
         x, padding = (
@@ -34,7 +36,13 @@ def convolve(layer: keras.Layer, x: Any, kernel: Any, groups: int = 1) -> Any:
 
 
 def convolve_pointwise(x: Any, kernel: Any) -> Any:
-    return tf.nn.convolution(x, kernel)
+    """As a matrix product, which costs less to set up for each new shape than a convolution."""
+    shape, matrix = tf.shape(x), tf.squeeze(kernel, [*range(len(kernel.shape) - 2)])
+    leading, channels = tf.split(shape, [-1, 1])
+    rows = tf.reshape(x, tf.concat([[-1], channels], 0))
+    y = tf.reshape(tf.matmul(rows, matrix), tf.concat([leading, [-1]], 0))
+    y.set_shape([*x.shape[:-1], kernel.shape[-1]])
+    return y
 
 
 def convolve_depthwise(layer: keras.Layer, x: Any, kernel: Any) -> Any:

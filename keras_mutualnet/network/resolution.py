@@ -10,7 +10,7 @@ from typing import Any
 import keras
 from keras import layers, ops, tree
 
-from ..data import resize
+from ..data import resize, resize_on_device
 from ..graph import Call, Graph, Shape, Tensor, copy_layer
 from .analysis import Network, norms_in
 
@@ -259,7 +259,10 @@ class Sizing:
         for value, tensor, follows in zip(inputs, self.body.inputs, self.follows, strict=True):
             if follows:
                 options: Any = [self.shapes(size)[tensor][1:-1] for size in sizes]
-                value = resize(value, options[0] if len(sizes) == 1 else ops.take(options, choice, axis=0))
+                if len(sizes) == 1:
+                    value = resize(value, options[0])
+                else:
+                    value = resize_on_device(value, ops.take(options, choice, axis=0))
             resized.append(value)
         return resized
 

@@ -117,22 +117,24 @@ class QueryTable(Sequence[Row]):
         """The best trade-offs between score and one cost, from the cheapest up."""
         return frontier(self.rows, cost, self._content.higher_is_better)
 
-    def spread(self, count: int = 6, *, with_largest: bool = False) -> list[Row]:
-        """Up to `count` of the best trade-offs, at about equal ratios of MACs, with both ends.
+    def spread(self, count: int | None = None) -> list[Row]:
+        """The full network, the best rows within a half, a quarter and so on of its MACs, and the cheapest.
 
-        `with_largest` makes the full network the upper end, even if a cheaper row scored as well.
+        With `count`, the steps are as large as it takes to end at the cheapest with at most that many rows.
         """
-        if count < 1:
+        if count is not None and count < 1:
             raise ValueError(f"`count` must be at least 1. Received: count={count}")
         # By the float scores, so that the answer does not change as rows are exported.
-        unexported = [dataclasses.replace(row, file_accuracy=None, refused=None) for row in self.rows]
-        front = frontier(unexported, "macs", self._content.higher_is_better)
-        front += unexported[-1:] if with_largest and unexported[-1] not in front else []
-        chosen = []
-        for macs in np.geomspace(front[-1].macs, front[0].macs, min(count, len(front)))[::-1]:
-            chosen.append(min(front, key=lambda row: abs(np.log(row.macs / macs))))
-            front.remove(chosen[-1])
-        return [row for row in self.rows if row.name in {each.name for each in chosen}]
+        rows = [dataclasses.replace(row, file_accuracy=None, refused=None) for row in self.rows]
+        least, most = rows[0].macs, rows[-1].macs
+        halves = most / 2 ** np.arange(max(round(np.log2(most / least)), 1))
+        limits = np.geomspace(most, least, count) if count else [*halves, least]
+        best = (
+            Budget(max_macs=max(each, least)).choose(rows, self._content.higher_is_better)
+            for each in limits[1:]
+        )
+        names = {rows[-1].name, *(row.name for row in best)}
+        return [row for row in self.rows if row.name in names]
 
     def search(
         self,

@@ -29,7 +29,7 @@ from ..network.objective import aligned
 from .distributed import DistributedModel
 from .family import Family
 from .freshness import FreshFamily, fit_with
-from .sandwich import SubPasses, dense
+from .sandwich import SubPasses, after, dense
 from .settings import Settings
 from .steps import check_format, record_loss
 
@@ -220,14 +220,15 @@ class MutualNet(DistributedModel):
             loss = self.compute_loss(x, y, y_pred, sample_weight, training=True)
             scaled = self.optimizer.scale_loss(loss)
         passes = [(loss, dense(tape.gradient(scaled, variables)))]
-        passes += self._sub_passes().gradients(
-            self.optimizer.iterations,
-            inputs,
-            outputs,
-            (y, sample_weight, scale),
-            variables,
-            self.optimizer.scale_loss,
-        )
+        with after(passes):
+            passes += self._sub_passes().gradients(
+                self.optimizer.iterations,
+                inputs,
+                outputs,
+                (y, sample_weight, scale),
+                variables,
+                self.optimizer.scale_loss,
+            )
         losses, gradients = zip(*passes, strict=True)
         summed = [[part for part in parts if part is not None] for parts in zip(*gradients, strict=True)]
         self.optimizer.apply([tf.add_n(parts) if parts else None for parts in summed], variables)

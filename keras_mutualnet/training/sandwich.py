@@ -121,8 +121,8 @@ class SubPasses:
                 scaled = scale_loss(loss)
             return loss, dense(tape.gradient(scaled, variables))
 
-        # Traced once and called for each draw, so the graph is built in the time of one pass.
-        @tf.function(autograph=False)
+        # Traced and optimised once, and called for each draw, so the graph is built in the time of one pass.
+        @tf.function(autograph=False, experimental_attributes={"_noinline": True})
         def sub_pass(widths: Any, resolution: Any) -> tuple[Any, list[Any]]:
             if sizing.needs_static_sizes:
                 return tf.switch_case(resolution, [partial(run, widths, [size]) for size in sizing.sizes])
@@ -130,7 +130,18 @@ class SubPasses:
 
         if tf.executing_eagerly():
             return [run(each.widths, [sizing.sizes[int(each.resolution)]]) for each in draw(family, step)]
-        return [sub_pass(*each) for each in draw(family, step)]
+        with tf.device("CPU:0"):  # Shapes are read on the host.
+            draws = draw(family, step)
+        passes: list[tuple[Any, list[Any]]] = []
+        for each in draws:
+            with after(passes[-1:]):
+                passes.append(sub_pass(*each))
+        return passes
+
+
+def after(results: Any) -> Any:
+    """A scope whose ops wait for `results`. Passes that ran together would hold all their maps at once."""
+    return tf.control_dependencies([part for part in tree.flatten(results) if part is not None])
 
 
 def dense(gradients: Sequence[Any]) -> list[Any]:

@@ -21,7 +21,7 @@ from . import fitting, heads
 from .settings import RunSettings
 from .starting import Start
 
-_STEPS = {True: 1500, False: 10_000}
+_STEPS = {True: 1350, False: 10_000}
 """About how long to train a network that is trained already, and one that is not."""
 _EPOCHS = {True: (3, 30), False: (20, 100)}
 _SMALL_SIDE = 64

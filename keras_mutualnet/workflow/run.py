@@ -29,7 +29,7 @@ from .preparing import prepare
 from .settings import RunSettings
 from .starting import Start
 
-_CALIBRATION_SIZE = 1024
+_CALIBRATION_SIZE = 512
 _PACKAGES = ("keras-mutualnet", "tensorflow", "keras", "numpy", "ai-edge-litert")
 
 
@@ -163,9 +163,9 @@ class Run:
         *,
         target: str | None = None,
         quantization: str | None = "int8",
-        count: int = 6,
+        count: int | None = None,
     ) -> list[Row]:
-        """Exports the answer to a budget, or else `count` rows from the smallest to the full network.
+        """Exports the answer to a budget, or else the table's `spread(count)`.
 
         The default target is `"micro"` with a limit on RAM, `"android"` for RGB and `"litert"` for grey.
         Every file takes raw pixels.
@@ -178,7 +178,7 @@ class Run:
             try:
                 if budget is not None:
                     return [table.export_best(files, budget, **options)]
-                return table.export(files, table.spread(count, with_largest=True), **options)
+                return table.export(files, table.spread(count), **options)
             finally:
                 self.save()
 

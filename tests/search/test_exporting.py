@@ -29,9 +29,7 @@ def run_in_litert(path, x):
 
 
 def test_exported_rows_report_their_files_own_figures(table, data, tmp_path):
-    rows = table.export(
-        tmp_path, table.spread(3, with_largest=True), target="micro", test_data=data[2], **QUIET
-    )
+    rows = table.export(tmp_path, table.spread(3), target="micro", test_data=data[2], **QUIET)
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     assert [file["row"]["file"] for file in manifest["files"]] == [row.file.name for row in rows]
     assert "CONV_2D" in manifest["files"][0]["details"]["ops"]

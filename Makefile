@@ -11,7 +11,7 @@ test: $(VENV)/.for-tests
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 test-slow: $(VENV)/.for-slow-tests
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/.for-tests
 	$(BIN)/ruff check .

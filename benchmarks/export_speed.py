@@ -1,102 +1,68 @@
-"""Sixteen int8 files: `to_tflite` on threads, beside a loop over the stock converter.
+"""Sixteen int8 files of a trained network: `to_tflite` on threads, beside a loop over the stock converter."""
 
-    python -m benchmarks.export_speed flowers/ mobilenet_v2.keras --scratch out/
-
-The model takes raw pixels at 128 px, as the one that `benchmarks.quantization` leaves does. Each
-step keeps its results in the scratch folder, so the steps can also be run one at a time.
-"""
-
-import argparse
-import concurrent.futures
-import itertools
 import os
-import time
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-from tabulate import tabulate
 
-import keras_mutualnet as kmn
-from keras_mutualnet import data
-from keras_mutualnet.export import TFLiteModel
+from .turns import Side, answer, compare
 
-from .export_baseline import classes_from, read_images, stock_int8
-
-WIDTHS, RESOLUTIONS = (1.0, 0.95, 0.9, 0.85), (128, 112, 96, 80)
-ROWS = list(itertools.product(WIDTHS, RESOLUTIONS))
-SIDES = ("stock", "to_tflite")
-CALIBRATION_COUNT = 256
+_ROWS = 16
+_ROWS_PER_TURN = 4
+_CALIBRATION_COUNT = 256
 
 
-def row_file(scratch: Path, row: tuple[float, int], suffix: str) -> Path:
-    return scratch / f"{row[0]}_{row[1]}.{suffix}"
+def serve(folder: str, scratch: Path, is_stock: bool, pipe: Connection) -> None:
+    """The first turn includes the start of the converter's processes."""
+    import keras_mutualnet as kmn
 
+    from .export_baseline import stock_int8
 
-def extract_rows(source: Path, examples: tuple[np.ndarray, np.ndarray], scratch: Path) -> None:
-    model = kmn.sort_channels(kmn.models.load(source), examples)
-    net = kmn.MutualNet(model, width_range=(min(WIDTHS), 1.0), resolutions=RESOLUTIONS)
-    for row in ROWS:
-        net.extract(*row, calibration_data=examples[0]).save(row_file(scratch, row, "keras"))
+    run = kmn.workflow.Run(folder, progress=False)
+    rows = [run.table[round(at)] for at in np.linspace(0, len(run.table) - 1, _ROWS)]
+    models = [run.table.extract(row) for row in rows]
+    x = kmn.data.sample(run.splits.train.x, _CALIBRATION_COUNT).x
+    images = {
+        shape: kmn.data.resize(x, shape).numpy() for shape in {each.input_shape[1:3] for each in models}
+    }
 
-
-def export_rows(side: str, calibration: np.ndarray, scratch: Path) -> None:
-    """Times all of one side's work, with the start of its worker processes."""
-    models = {row: kmn.models.load(row_file(scratch, row, "keras")) for row in ROWS}
-    resized = {size: data.resize(calibration, (size, size)).numpy() for size in RESOLUTIONS}
-
-    def export(row: tuple[float, int]) -> None:
-        model, images, path = models[row], resized[row[1]], row_file(scratch, row, f"{side}.tflite")
-        if side == "stock":
-            path.write_bytes(stock_int8(model, images))
+    def export(at: int) -> Path:
+        model, path = models[at], scratch / f"{is_stock}_{at}.tflite"
+        calibration = images[model.input_shape[1:3]]
+        if is_stock:
+            path.write_bytes(stock_int8(model, calibration))
         else:
-            kmn.export.to_tflite(model, path, quantization="int8", calibration_data=images, overwrite=True)
+            kmn.export.to_tflite(model, path, quantization="int8", calibration_data=calibration)
+        return path
 
-    start = time.perf_counter()
-    with concurrent.futures.ThreadPoolExecutor(1 if side == "stock" else os.cpu_count()) as pool:
-        list(pool.map(export, ROWS))
-    (scratch / f"{side}.seconds").write_text(str(time.perf_counter() - start))
+    with ThreadPoolExecutor(1 if is_stock else os.cpu_count()) as pool:
+        answer(pipe, lambda job: list(pool.map(export, job)))
     kmn.export.stop_workers()
 
 
-def report(folder: Path, scratch: Path) -> None:
-    x, y = read_images(folder / "test", max(RESOLUTIONS))
-    accuracies: dict[str, list[float]] = {side: [] for side in SIDES}
-    latencies: dict[str, list[float]] = {side: [] for side in SIDES}
-    for row, side in itertools.product(ROWS, SIDES):
-        path = row_file(scratch, row, f"{side}.tflite")
-        accuracies[side].append(100 * np.mean(classes_from(path, data.resize(x, (row[1],) * 2).numpy()) == y))
-        latencies[side].append(TFLiteModel(path).measure_latency().milliseconds)
-    seconds = {side: float((scratch / f"{side}.seconds").read_text()) for side in SIDES}
-    lines = [(side, seconds[side], np.mean(accuracies[side]), np.mean(latencies[side])) for side in SIDES]
-    headers = (
-        f"{len(ROWS)} files",
-        "seconds",
-        "mean test accuracy",
-        "mean ms (host CPU, LiteRT, 1 thread, int8)",
-    )
-    print(tabulate(lines, headers, floatfmt=".2f"))
-    print(f"{seconds['stock'] / seconds['to_tflite']:.2f} times as fast, on {os.cpu_count()} cores")
+def run(folder: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = {
+            "to_tflite": Side(serve, folder, Path(scratch), False),
+            "The stock converter": Side(serve, folder, Path(scratch), True),
+        }
+        turns = _ROWS // _ROWS_PER_TURN
+        compare(f"{_ROWS} int8 files", sides, [range(turn, _ROWS, turns) for turn in range(turns)])
+        for name, side in sides.items():
+            accuracy, latency = _quality(folder, [path for paths in side.answers for path in paths])
+            print(f"{name}: {accuracy:.2%} mean test accuracy, {latency:.3f} ms (LiteRT, one thread)")
 
 
-def main() -> None:
-    steps = ("extract", *SIDES, "report")
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--scratch", type=Path, required=True)
-    parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
-    options = parser.parse_args()
-    options.scratch.mkdir(parents=True, exist_ok=True)
+def _quality(folder: str, paths: list[Path]) -> np.ndarray:
+    import keras_mutualnet as kmn
 
-    examples = read_images(options.data / "train", max(RESOLUTIONS), CALIBRATION_COUNT)
-    for step in options.steps:
-        if step == "extract":
-            extract_rows(options.model, examples, options.scratch)
-        elif step == "report":
-            report(options.data, options.scratch)
-        else:
-            export_rows(step, examples[0], options.scratch)
-
-
-if __name__ == "__main__":
-    main()
+    test = kmn.workflow.Run(folder, progress=False).splits.test
+    assert test is not None, "The run's data needs a test split."
+    figures = []
+    for file in map(kmn.export.TFLiteModel, paths):
+        classes = file.predict(kmn.data.resize(test.x, file.inputs[0].shape[1:3]).numpy()).argmax(-1)
+        figures.append((np.mean(classes == test.y), file.measure_latency().milliseconds))
+    return np.mean(figures, axis=0)

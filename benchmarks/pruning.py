@@ -127,7 +127,8 @@ def rival(model: keras.Model, splits: Splits) -> Runs:
         )[0]
 
     yield "ours, 1 round", 0, partial(ours, 1)
-    yield "ours, 2 rounds", 0, partial(ours, 2)
+    yield "ours, 1 round, adam 0.01", 0, partial(ours, 1, learning_rate=0.01)
+    yield "ours, 2 rounds, adam 0.01", 0, partial(ours, 2, learning_rate=0.01)
     for ranking in ("even", "global"):
         yield f"torch-pruning, {ranking}, adam 0.01", 0, partial(theirs, ranking, "adam", 0.01)
 

@@ -15,6 +15,14 @@ import numpy as np
 import keras_mutualnet as kmn
 
 
+def with_matching_statistics(model: keras.Model, x: np.ndarray) -> keras.Model:
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(x, training=True)
+    return model
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="ResNet50", help="A name in keras.applications.")
@@ -30,11 +38,7 @@ def main() -> None:
     shape = (options.size, options.size, 3)
     model = getattr(keras.applications, options.model)(weights=None, input_shape=shape)
     x = np.random.default_rng(0).standard_normal((options.images, *shape), np.float32)
-    for layer in model.layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(x[:16], training=True)
-    before = kmn.count_cost(model).macs
+    before = kmn.count_cost(with_matching_statistics(model, x[:16])).macs
 
     model.predict(x[:64], verbose=0)  # Traces it, which the forward pass is not charged for.
     start = time.perf_counter()

@@ -28,16 +28,20 @@ class Conv(nn.Conv2d):
 
 
 class Norm(nn.Module):
-    """Batch norm on the batch's statistics, then an optional clipped ReLU."""
+    """Batch norm, then an optional clipped ReLU. It keeps statistics only once it is given `moments`."""
 
     def __init__(self, channels: int, ceiling: float | None = None) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
         self.ceiling = ceiling
+        self.moments: Any = None
+        self.momentum = 0.0
 
     def forward(self, x: Any, width: float) -> Any:
         channels = x.shape[1]
-        x = functional.batch_norm(x, None, None, self.weight[:channels], self.bias[:channels], training=True)
+        mean, variance = (None, None) if self.moments is None else self.moments[:, :channels]
+        weight, bias = self.weight[:channels], self.bias[:channels]
+        x = functional.batch_norm(x, mean, variance, weight, bias, self.training, self.momentum)
         if self.ceiling is None:
             return x
         return functional.relu6(x, inplace=True) if self.ceiling == 6 else functional.relu(x, inplace=True)
@@ -165,3 +169,18 @@ def step(net: Chain, optimizer: Any, x: Any, y: Any, draws: Sequence[Sequence[fl
         functional.kl_div(student, teacher, reduction="batchmean").backward()
     optimizer.step()
     return float(loss.detach())
+
+
+@torch.inference_mode()
+def calibrate_and_score(net: Chain, width: float, calibration: Any, validation: Any, labels: Any) -> float:
+    """One row of a table, from batches that are already resized."""
+    norms = [module for module in net.modules() if isinstance(module, Norm)]
+    for norm in norms:
+        norm.moments = torch.zeros(2, len(norm.weight))
+    net.train()
+    for count, batch in enumerate(calibration, 1):
+        for norm in norms:
+            norm.momentum = 1 / count
+        net(batch, width)
+    net.eval()
+    return float((torch.cat([net(batch, width).argmax(1) for batch in validation]) == labels).float().mean())

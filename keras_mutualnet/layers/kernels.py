@@ -15,8 +15,6 @@ def convolve(layer: keras.Layer, x: Any, kernel: Any, groups: int = 1) -> Any:
     if groups > 1:
         pieces = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
         return tf.concat([convolve(layer, *piece) for piece in pieces], -1)
-    if max(*layer.kernel_size, *layer.strides) == 1:
-        return convolve_pointwise(x, kernel)
     padding = layer.padding.upper()
     if padding == "CAUSAL":
         x, padding = (
@@ -35,12 +33,12 @@ def convolve(layer: keras.Layer, x: Any, kernel: Any, groups: int = 1) -> Any:
     )
 
 
-def convolve_pointwise(x: Any, kernel: Any) -> Any:
+def convolve_pointwise(x: Any, kernel: Any, bias: Any | None) -> Any:
     """As a matrix product, which costs less to set up for each new shape than a convolution."""
     shape, matrix = tf.shape(x), tf.squeeze(kernel, [*range(len(kernel.shape) - 2)])
     leading, channels = tf.split(shape, [-1, 1])
     rows = tf.reshape(x, tf.concat([[-1], channels], 0))
-    y = tf.reshape(tf.matmul(rows, matrix), tf.concat([leading, [-1]], 0))
+    y = tf.reshape(add_bias(tf.matmul(rows, matrix), bias), tf.concat([leading, [-1]], 0))
     y.set_shape([*x.shape[:-1], kernel.shape[-1]])
     return y
 
@@ -69,6 +67,14 @@ def convolve_transposed(layer: keras.Layer, x: Any, kernel: Any) -> Any:
     return tf.nn.conv_transpose(
         x, kernel, shape, layer.strides, layer.padding.upper(), dilations=layer.dilation_rate
     )
+
+
+def covariance(rows: Any) -> tuple[Any, Any]:
+    """The mean of a matrix's rows, as one row, and their covariance."""
+    count = tf.cast(tf.shape(rows)[0], rows.dtype)
+    mean = tf.reduce_sum(rows, 0) / count
+    centred = tf.nn.bias_add(rows, -mean)
+    return mean[None], tf.matmul(centred, centred, transpose_a=True) / count
 
 
 def add_bias(x: Any, bias: Any | None) -> Any:

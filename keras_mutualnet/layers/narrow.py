@@ -29,8 +29,14 @@ def is_depthwise(convolution: keras.Layer) -> bool:
     return convolution.groups > 1 and convolution.kernel.shape[-2] == 1
 
 
+def is_pointwise(convolution: keras.Layer) -> bool:
+    return max(*convolution.kernel_size, *convolution.strides, convolution.groups) == 1
+
+
 def convolution(layer: keras.Layer, x: Any, weights: Weights) -> Any:
     x, weights = _cast(layer, x, weights)
+    if is_pointwise(layer):
+        return _finish(layer, kernels.convolve_pointwise(x, weights["kernel"], weights.get("bias")), {})
     if is_depthwise(layer):
         kernel = ops.reshape(weights["kernel"], (*layer.kernel_size, -1, layer.filters // layer.groups))
         return _finish(layer, kernels.convolve_depthwise(layer, x, kernel), weights)
@@ -45,7 +51,7 @@ def depthwise_convolution(layer: keras.Layer, x: Any, weights: Weights) -> Any:
 def separable_convolution(layer: keras.Layer, x: Any, weights: Weights) -> Any:
     x, weights = _cast(layer, x, weights)
     x = kernels.convolve_depthwise(layer, x, weights["depthwise_kernel"])
-    return _finish(layer, kernels.convolve_pointwise(x, weights["pointwise_kernel"]), weights)
+    return _finish(layer, kernels.convolve_pointwise(x, weights["pointwise_kernel"], weights.get("bias")), {})
 
 
 def transposed_convolution(layer: keras.Layer, x: Any, weights: Weights) -> Any:

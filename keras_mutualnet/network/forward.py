@@ -10,8 +10,9 @@ from keras import ops
 
 from ..channels import Layout
 from ..graph import Call
-from ..layers import narrow
+from ..layers.folding import Pending, batch_normalization
 from ..rules import BatchNorm
+from ..rules.linear import Convolution, DepthwiseConvolution
 from .analysis import Network, norms_in
 from .resolution import Sizing
 
@@ -19,7 +20,7 @@ Statistics = Sequence[tuple[Any, Any]]
 """A mean and a variance for each of `Network.norms`."""
 
 Normalize = Callable[[keras.Layer, Any, Mapping[str, Any], bool], Any]
-"""Does a batch norm, given the layer, its input, its gamma and beta, and the `training` flag."""
+"""Does a batch norm, given the layer, its input (perhaps `Pending`), its gamma and beta, and `training`."""
 
 Tap = Callable[[Call, Any], Any]
 """Sees a call's first argument, and returns what the call is to get."""
@@ -48,16 +49,16 @@ def narrow_pass(
         counts: A count per group; may be a tensor, so that one trace serves every width.
         training: Whether dropout and its like are on.
         statistics: What batch norm normalises by. Where it or an entry is None, the batch's own moments.
-        observe: Gets each batch norm's index, input, mean and variance.
+        observe: Gets each batch norm's index, output, mean and variance.
         private: Tensors to use in place of some weights, by `id(variable)`, before slicing.
     """
     index = {id(layer): position for position, layer in enumerate(sizing.network.norms)}
 
     def normalize(layer: keras.Layer, x: Any, weights: Mapping[str, Any], training: bool) -> Any:
         moments = None if statistics is None else statistics[index[id(layer)]]
-        y, mean, variance = narrow.batch_normalization(layer, x, weights, moments)
+        y, mean, variance = batch_normalization(layer, x, weights, moments)
         if observe:
-            observe(index[id(layer)], x, mean, variance)
+            observe(index[id(layer)], y, mean, variance)
         return y
 
     return _run(sizing, inputs, counts, training, normalize, private or {}, None)
@@ -69,8 +70,8 @@ def moving_statistics(norm: keras.Layer) -> tuple[Any, Any]:
 
 def _as_stock(layer: keras.Layer, x: Any, weights: Mapping[str, Any], training: bool) -> Any:
     if not (training and layer.trainable):
-        return narrow.batch_normalization(layer, x, weights, moving_statistics(layer))[0]
-    y, *moments = narrow.batch_normalization(layer, x, weights)
+        return batch_normalization(layer, x, weights, moving_statistics(layer))[0]
+    y, *moments = batch_normalization(layer, x, weights)
     for variable, moment in zip((layer.moving_mean, layer.moving_variance), moments, strict=True):
         variable.assign(variable * layer.momentum + ops.stop_gradient(moment) * (1 - layer.momentum))
     return y
@@ -96,19 +97,38 @@ def _run(
             return site.rule.run(call, args, kwargs, {}) if site else layer(*args, **kwargs)
         # A layer that the model calls with training=True stays on in training only.
         kwargs["training"] = kwargs.get("training", training) and (training or counts is None)
-        needs_stock = layer.activity_regularizer is not None or getattr(layer, "synchronized", False)
-        if counts is None and (site is None or needs_stock):
+        if counts is None and (site is None or _needs_stock(layer)):
             return layer(*args, **kwargs)
         if site is None:
             with _normalizing(norms_in(layer), normalize, slicer):
                 return layer(*args, **kwargs)
         if isinstance(site.rule, BatchNorm):
             return normalize(layer, args[0], slicer.affine(layer), kwargs["training"])
-        return site.rule.run(
-            call, args, kwargs, {name: slicer(weight) for name, weight in site.weights.items()}
-        )
+        weights = {name: slicer(weight) for name, weight in site.weights.items()}
+        run = partial(site.rule.run, call, args, kwargs)
+        return Pending(layer, args[0], weights, run) if not tap and _can_fold(sizing, call) else run(weights)
 
     return sizing.body.run(inputs, apply)
+
+
+def _needs_stock(layer: keras.Layer) -> bool:
+    return layer.activity_regularizer is not None or getattr(layer, "synchronized", False)
+
+
+def _can_fold(sizing: Sizing, call: Call) -> bool:
+    """Whether the call is a float32 convolution whose output goes to one batch norm and nowhere else."""
+    sites, readers = sizing.network.sites, sizing.body.consumers[call.outputs[0]]
+    if type(sites[call].rule) not in (Convolution, DepthwiseConvolution) or len(readers) != 1:
+        return False
+    layer, norm = call.operation, readers[0].operation
+    return (
+        readers[0] in sites
+        and isinstance(sites[readers[0]].rule, BatchNorm)
+        and not _needs_stock(norm)
+        and layer.activation is keras.activations.linear
+        and layer.compute_dtype == norm.compute_dtype == "float32"
+        and call.outputs[0] not in sizing.body.outputs
+    )
 
 
 class _Slicer:

@@ -16,8 +16,11 @@ from ..network import Resolution, Scorer, Size, Sizing, SubNetwork, Width
 from ..network.resolution import batch_size_for
 from ..training.family import Family
 from .footprint import Footprint
+from .judging import Judge
 
 WIDTH_STEP = 0.05
+ESTIMATED_COSTS = ("macs", "params", "flash_bytes", "ram_bytes")
+_SCREENING_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,24 @@ def grid(
     if not distinct or not sizes:
         raise ValueError("`widths` or `resolutions` is empty. Give at least one, or leave it out.")
     return [(width, size) for size in sizes for width in distinct.values()]
+
+
+def promising(
+    family: Family, members: Sequence[tuple[Width, Size]], examples: Examples, scorer: Scorer, cost: str
+) -> list[tuple[Width, Size]]:
+    """The members that follow the full network more closely than every member that costs no more."""
+    judge, footprint = (
+        Judge(family, examples.take(slice(_SCREENING_SIZE)), scorer.losses),
+        Footprint(family.sizing),
+    )
+    subs = [family.member(*member) for member in members]
+    judged = [(footprint.costs(sub.counts, sub.size)[cost], judge(sub), at) for at, sub in enumerate(subs)]
+    kept, least = [], np.inf
+    for _, loss, at in sorted(judged):
+        if not loss >= least:  # A loss that is not a number goes on, to the error that calibration gives.
+            kept.append(at)
+            least = loss
+    return [members[at] for at in sorted(kept)]
 
 
 def measure(

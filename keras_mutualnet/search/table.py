@@ -15,7 +15,7 @@ from keras_mutualnet_runtime.budgets import frontier
 from keras_mutualnet_runtime.manifest import Manifest
 from keras_mutualnet_runtime.switcher import with_latency
 
-from ..data import Data, Examples, head, sample
+from ..data import Data, Examples, head, peek, sample
 from ..export import ExportError
 from ..files import PathLike, write_atomically
 from ..network import CALIBRATION_SIZE, Resolution, Scorer, Size, Width
@@ -61,6 +61,7 @@ class QueryTable(Sequence[Row]):
         loss: Any = None,
         higher_is_better: bool | None = None,
         calibration_size: int = CALIBRATION_SIZE,
+        best_for: str | None = None,
         progress: bool = True,
     ) -> "QueryTable":
         """Calibrates and scores every width at every resolution.
@@ -75,14 +76,21 @@ class QueryTable(Sequence[Row]):
             loss: A loss to score by, in place of a metric.
             higher_is_better: The direction of a `metric` of your own. Default: higher.
             calibration_size: The most examples to draw from `calibration_data`.
+            best_for: The one cost that you will ask about: `"macs"`, `"params"`, `"flash_bytes"` or
+                `"ram_bytes"`. Rows that a short trial finds worse than a cheaper one are then left out.
             progress: Whether to show bars.
         """
+        if best_for not in (None, *measuring.ESTIMATED_COSTS):
+            raise ValueError(f"`best_for` must be one of {measuring.ESTIMATED_COSTS}. Received: {best_for!r}")
         if not isinstance(net, MutualNet):
             raise TypeError(f"Expected a trained kmn.MutualNet. Received: {type(net).__name__}")
         members = measuring.grid(net.family, widths, resolutions)
         table = cls(storage.Content({}, {}, net.family.digest(), "", True), net)
         table._scoring = {"metric": metric, "loss": loss, "higher_is_better": higher_is_better}
         calibration = sample(calibration_data, calibration_size)
+        if best_for:
+            few, validation_data = peek(validation_data)
+            members = measuring.promising(net.family, members, calibration, table._scorer(few), best_for)
         table._add(members, calibration, validation_data, progress)
         is_used_up = isinstance(validation_data, Iterator)
         table._data = {

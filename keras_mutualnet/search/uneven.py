@@ -5,11 +5,10 @@ a price `a / width` for each group, fitted to the candidates so far. Under that 
 for a budget follow by greedy growth. Each round tries random neighbours of that answer, and refits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from keras import tree
 from scipy import optimize
 from tqdm.auto import tqdm
 
@@ -18,9 +17,9 @@ from keras_mutualnet_runtime import Budget
 from ..data import Examples
 from ..network import Size, SubNetwork
 from ..training.family import Family
-from ..training.lessons import lessons_for
 from ..training.sandwich import WIDTH_STEP
 from .footprint import Footprint
+from .judging import Judge
 
 SAMPLE_SIZE = 256
 _ROUNDS = 3
@@ -34,22 +33,19 @@ class WidthSearch:
     def __init__(self, family: Family, examples: Examples, losses: Sequence[Any], seed: int) -> None:
         if family.settings.widths is not None:
             raise ValueError("A network trained with fixed `widths` has no others. Use `width_range`.")
-        self._family, self._examples = family, examples.take(slice(SAMPLE_SIZE))
+        self._family, self._judge = family, Judge(family, examples.take(slice(SAMPLE_SIZE)), losses)
         self._footprint, self._random = Footprint(family.sizing), np.random.default_rng(seed)
         self._grid = np.array(family.settings.grid(WIDTH_STEP))
         self._free = np.array(family.network.free)
         self._table = family.count_table(WIDTH_STEP)
-        self._lessons = [each for each in lessons_for(family, list(losses), None, "auto") if each.teaching]
-        self._teacher = self._outputs(
-            family.member(), family.inference.prepare(self._examples, family.sizing.top)
-        )
 
     def run(self, budget: Budget, trials: int | None, progress: bool) -> list[tuple[tuple[float, ...], Size]]:
         """The most promising widths and sizes within the budget, by estimated flash and RAM."""
         groups = len(self._free)
-        starts = {size: self._grow(np.ones(groups), budget, size) for size in self._family.sizing.sizes}
-        judges = {size: self._judge(size) for size, start in starts.items() if start is not None}
-        if not judges:
+        sizes = [
+            at for at in self._family.sizing.sizes if self._grow(np.ones(groups), budget, at) is not None
+        ]
+        if not sizes:
             raise ValueError(f"No sub-network fits {budget}. Train with smaller widths or resolutions.")
         tried: list[tuple[np.ndarray, Size, float]] = []
         answers: dict[tuple[tuple[int, ...], Size], float] = {}
@@ -59,18 +55,18 @@ class WidthSearch:
             total=per_round * _ROUNDS, desc="Searching", unit="trial", disable=not progress, leave=False
         ) as bar:
             for spread in (*_SPREADS, None):
-                for size, judge in judges.items():
+                for size in sizes:
                     levels = self._grow(prices, budget, size)
                     assert levels is not None
                     if (key := (tuple(levels.tolist()), size)) not in answers:
-                        answers[key] = judge(levels)
+                        answers[key] = self._loss(levels, size)
                 if spread is None:
                     break
                 centre, size = min(answers, key=answers.__getitem__)
                 for _ in range(per_round):
                     widths = self._grid[list(centre)] * np.exp(self._random.normal(0, spread, groups))
                     levels = np.abs(widths[:, None] - self._grid).argmin(axis=1)
-                    tried.append((levels, size, judges[size](levels)))
+                    tried.append((levels, size, self._loss(levels, size)))
                     bar.update()
                 prices = self._fit_prices(tried)
         best = sorted(answers, key=answers.__getitem__)[:_FINALISTS]
@@ -78,6 +74,9 @@ class WidthSearch:
             (tuple(self._grid[list(levels)].tolist()), size)
             for levels, size in sorted(best, key=lambda a: a[1])
         ]
+
+    def _loss(self, levels: np.ndarray, size: Size) -> float:
+        return self._judge(SubNetwork(self._counts(levels), size))
 
     def _counts(self, levels: np.ndarray) -> np.ndarray:
         """From an index into the width grid per free group to counts; also for a table of them."""
@@ -127,18 +126,3 @@ class WidthSearch:
             if (chosen := next(fitting, None)) is None:
                 return levels[:, 0]
             levels, used = options[:, chosen], after[:, chosen]
-
-    def _outputs(self, sub: SubNetwork, prepared: Sequence[Any]) -> list[Any]:
-        """With each batch's own statistics, which saves calibrating every candidate."""
-        predict = self._family.inference.predictor(sub)
-        per_batch = [tree.flatten(predict(inputs)) for inputs in prepared]
-        return [np.concatenate(parts) for parts in zip(*per_batch, strict=True)]
-
-    def _judge(self, size: Size) -> Callable[[np.ndarray], float]:
-        prepared = self._family.inference.prepare(self._examples, size)
-
-        def loss(levels: np.ndarray) -> float:
-            outputs = self._outputs(SubNetwork(self._counts(levels), size), prepared)
-            return sum(float(each.distil(each.target(self._teacher), outputs)) for each in self._lessons)
-
-        return loss

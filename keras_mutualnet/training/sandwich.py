@@ -19,7 +19,7 @@ WIDTH_STEP = 0.025
 
 
 _KNOTS = 4
-_JITTER = 0.15
+_JITTER = 0.25
 
 
 class Draw(NamedTuple):

@@ -27,6 +27,23 @@ def test_equal_sub_networks_make_one_row(table):
     assert (table[0].width, table[0].resolution, table[-1].width, table[-1].resolution) == (0.25, 8, 1.0, 16)
 
 
+@pytest.mark.parametrize("cost", ["macs", "ram_bytes"])
+def test_early_dropping_keeps_a_ladder_of_the_full_tables_rows(net, table, data, cost):
+    short = kmn.QueryTable.measure(net, data[0][0], data[1], best_for=cost, progress=False)
+    assert set(short) < set(table) and short[-1] == table[-1]
+    limits = [{f"max_{cost}": getattr(row, cost)} for row in table]
+    assert np.mean([table.best(**each).accuracy - short.best(**each).accuracy for each in limits]) < 0.03
+    with pytest.raises(ValueError, match="best_for"):
+        kmn.QueryTable.measure(net, data[0][0], data[1], best_for="latency_ms")
+
+
+def test_spread_is_the_best_row_at_each_halving(table):
+    rows = table.spread()
+    assert rows[0].macs == table[0].macs and rows[-1] == table[-1]
+    assert all(table.best(max_macs=table[-1].macs / share) in rows for share in (2, 4, 8))
+    assert table.spread(1) == [table[-1]] and len(table.spread(3)) == 3
+
+
 def test_best_equals_a_search_by_hand(table):
     random = np.random.default_rng(0)
     for _ in range(30):

@@ -150,8 +150,7 @@ class QueryTable(Sequence[Row]):
         *,
         calibration_data: Data = None,
         validation_data: Data = None,
-        trials: int | None = None,
-        seed: int = 0,
+        rounds: int = 3,
         progress: bool = True,
         **limits: float,
     ) -> Row:
@@ -163,8 +162,7 @@ class QueryTable(Sequence[Row]):
             budget: As for `best`, in MACs, parameters, flash or RAM.
             calibration_data: As for `measure`.
             validation_data: The data that the table was scored on.
-            trials: How many candidates to try. Default: six for each group.
-            seed: Fixes the candidates.
+            rounds: Each tries about two candidates for each group.
             progress: Whether to show bars.
             **limits: As for `best`.
         """
@@ -175,8 +173,9 @@ class QueryTable(Sequence[Row]):
         family = self._family()
         calibration = sample(self._given("calibration_data", calibration_data), CALIBRATION_SIZE)
         validation = self._given("validation_data", validation_data)
-        search = WidthSearch(family, calibration, self._scorer(head(validation, 64)).losses, seed)
-        self._add(search.run(costs, trials, progress), calibration, validation, progress)
+        search = WidthSearch(family, calibration, self._scorer(head(validation, 64)).losses, costs)
+        if found := search.run(rounds, progress):
+            self._add(found, calibration, validation, progress)
         return self.best(dataclasses.replace(budget, max_latency_ms=None))
 
     def extract(self, row: Row) -> keras.Model:

@@ -19,6 +19,7 @@ from keras_mutualnet_runtime import Budget, Row
 from keras_mutualnet_runtime.manifest import FILE_NAME, Manifest
 
 from .. import datasets
+from ..data import sample
 from ..files import PathLike, write_atomically
 from ..search import QueryTable
 from ..training import MutualNet
@@ -135,9 +136,7 @@ class Run:
         """Measured on first use, and kept as `table.npz` and `table.csv`."""
         if (self.path / "table.npz").exists():
             return QueryTable.load(self.path / "table.npz", self.net)
-        self.table = QueryTable.measure(
-            self.net, calibration_size=_CALIBRATION_SIZE, progress=self._progress, **self._data()
-        )
+        self.table = QueryTable.measure(self.net, progress=self._progress, **self._data())
         self.save()
         return self.table
 
@@ -195,8 +194,8 @@ class Run:
         return write_atomically(self.path / "report.html", page, overwrite=True)
 
     def _data(self) -> dict[str, Any]:
-        train, validation = self.splits.train, self.splits.validation
-        return {"calibration_data": train.x, "validation_data": (validation.x, validation.y)}
+        calibration, validation = sample(self.splits.train.x, _CALIBRATION_SIZE).x, self.splits.validation
+        return {"calibration_data": calibration, "validation_data": (validation.x, validation.y)}
 
     def _files_folder(self, target: str, quantization: str | None) -> Path:
         """`tflite/` for the first kind of file, and a folder beside it for each other kind."""

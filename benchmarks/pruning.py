@@ -45,7 +45,9 @@ def flipped(split: Split, seed: int, count: int | None = None) -> tf.data.Datase
 
     rows = tf.random.experimental.stateless_shuffle(tf.range(len(split)), (seed, 0)).numpy()[:count]
     data = tf.data.Dataset.from_tensor_slices((split.x[rows], split.y[rows]))
-    return data.shuffle(len(rows), seed).batch(64).map(flip).prefetch(4)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread can stall the end of an epoch for a minute.
+    return data.shuffle(len(rows), seed).batch(64).map(flip).prefetch(4).with_options(options)
 
 
 def train_separable(splits: Splits) -> keras.Model:

@@ -66,7 +66,7 @@ class Mixer:
         if isinstance(self.rule, linear.Dense):
             return kernels.add_bias(ops.matmul(features, kernel), bias)
         if self.is_separable:
-            return kernels.add_bias(kernels.convolve_pointwise(features, kernel), bias)
+            return kernels.convolve_pointwise(features, kernel, bias)
         if self.is_transposed:
             return kernels.add_bias(kernels.convolve_transposed(layer, features, kernel), bias)
         return kernels.add_bias(kernels.convolve(layer, features, kernel, self.groups), bias)

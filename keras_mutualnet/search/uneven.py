@@ -62,10 +62,12 @@ class WidthSearch:
                 consider(even[:, fitting[-1]], size)
         if not losses:
             raise ValueError(f"No sub-network fits {self._budget}. Train with smaller widths or resolutions.")
-        starts, prices = set(losses), np.zeros(len(self._free))
+        starts, probed, prices = set(losses), set[_Candidate](), np.zeros(len(self._free))
         for _ in tqdm(range(rounds), "Searching", unit="round", disable=not progress, leave=False):
             ranked = sorted(losses, key=losses.__getitem__)
-            prices += self._prices(ranked[0])
+            for fresh in [each for each in ranked if each not in probed][:1]:
+                prices += self._prices(fresh)
+                probed.add(fresh)
             for size, centre in {each.size: each.levels for each in reversed(ranked)}.items():
                 for radius in _RADII:
                     low, high = (self._scaled(np.array(centre), factor) for factor in (1 / radius, radius))

@@ -19,8 +19,9 @@ def logits(model, x):
 def test_every_family_sorts_trains_extracts_and_converts(name, nested, tmp_path):
     keras.backend.clear_session()
     model, sides = member(name, nested), FAMILIES[name]
-    x = np.random.default_rng(0).uniform(0, 4, (4, sides[0], sides[0], 3)).astype("float32")
-    y, expected = np.arange(4), logits(model, x)
+    # Blotches, since plain noise looks alike in deep layers, and tiny variances amplify rounding.
+    x = kmn.data.resize(np.random.default_rng(0).uniform(0, 4, (14, 3, 3, 3)), (sides[0],) * 2).numpy()
+    y, expected = np.arange(14) % 7, logits(model, x)
 
     net = kmn.MutualNet(kmn.sort_channels(model, (x, y)), resolutions=sides)
     assert_close(logits(net.extract(), x), expected, 1e-3)
@@ -42,7 +43,7 @@ def test_every_family_sorts_trains_extracts_and_converts(name, nested, tmp_path)
 
     net.compile(keras.optimizers.SGD(1e-3), "sparse_categorical_crossentropy")
     before = net.get_weights()
-    assert np.isfinite(net.train_on_batch(x, y))
+    assert np.isfinite(net.train_on_batch(x[:4], y[:4]))
     kernels = [at for at, weight in enumerate(net.weights) if "kernel" in weight.name]
     after = net.get_weights()
     assert all(np.isfinite(weight).all() for weight in after)

@@ -22,11 +22,14 @@ from .footprint import Footprint
 from .judging import Judge
 
 SAMPLE_SIZE = 256
+_ESTIMATED = {"flash_bytes", "ram_bytes"}
 _PROBE = 1.3
 _RADII = (1.2, 1.5, 100.0)
 """By what factor a width may move from the best candidate's."""
 
 _FINALISTS = 3
+_MARGIN, _SAFE_MARGIN = 1.01, 1.06
+"""Flash and RAM are estimates, so a candidate that fills them to the byte often fails as a file."""
 
 
 class _Candidate(NamedTuple):
@@ -58,7 +61,7 @@ class WidthSearch:
                 losses[candidate] = self._loss(levels, size)
 
         for size in self._family.sizing.sizes:
-            if (fitting := np.flatnonzero(self._usage(even, size).max(axis=0) <= 1)).size:
+            if (fitting := np.flatnonzero(self._usage(even, size, 1).max(axis=0) <= 1)).size:
                 consider(even[:, fitting[-1]], size)
         if not losses:
             raise ValueError(f"No sub-network fits {self._budget}. Train with smaller widths or resolutions.")
@@ -71,8 +74,12 @@ class WidthSearch:
             for size, centre in {each.size: each.levels for each in reversed(ranked)}.items():
                 for radius in _RADII:
                     low, high = (self._scaled(np.array(centre), factor) for factor in (1 / radius, radius))
-                    consider(self._grow(prices, low, high, size), size)
+                    consider(self._grow(prices, low, high, size, _MARGIN), size)
         best = sorted(set(losses) - starts, key=lambda each: (losses[each], each))[:_FINALISTS]
+        if best and _ESTIMATED & self._budget.limits().keys():
+            top, size = np.array(best[0].levels), best[0].size
+            safe = self._grow(prices, self._scaled(top, 1 / _RADII[0]), top, size, _SAFE_MARGIN)
+            best = list({*best, _Candidate(tuple(safe.tolist()), size)})
         return [
             (tuple(self._grid[list(levels)].tolist()), size)
             for levels, size in sorted(best, key=lambda each: each.size)
@@ -92,10 +99,13 @@ class WidthSearch:
         """One over the fraction that each group really keeps."""
         return (self._table[-1, self._free] / self._table[levels.T, self._free]).T
 
-    def _usage(self, levels: np.ndarray, size: Size, quick: bool = False) -> np.ndarray:
+    def _usage(self, levels: np.ndarray, size: Size, margin: float, quick: bool = False) -> np.ndarray:
         """The share of each limit (rows) that each candidate (columns) takes."""
         costs = self._footprint.costs(self._counts(levels), size, quick)
-        shares = [costs[cost] / limit for cost, limit in self._budget.limits().items()]
+        shares = [
+            costs[cost] * (margin if cost in _ESTIMATED else 1) / limit
+            for cost, limit in self._budget.limits().items()
+        ]
         return np.array([np.broadcast_to(share, levels.shape[1]) for share in shares])
 
     def _next_wider(self, levels: np.ndarray) -> np.ndarray:
@@ -120,13 +130,15 @@ class WidthSearch:
         # No group is free to shrink: a price of zero only says that the trials could not see it.
         return prices + 0.05 * prices.mean() + 1e-12
 
-    def _grow(self, prices: np.ndarray, low: np.ndarray, high: np.ndarray, size: Size) -> np.ndarray:
+    def _grow(
+        self, prices: np.ndarray, low: np.ndarray, high: np.ndarray, size: Size, margin: float
+    ) -> np.ndarray:
         """From `low` towards `high`, widens the groups that gain most for their share of the budget."""
         levels, is_open = low[:, None], np.ones(len(low), bool)
         while True:
             wider = np.minimum(self._next_wider(levels[:, 0]), high)[:, None]
             options = np.where(np.eye(len(low), len(low) + 1, dtype=bool), wider, levels)
-            usage = self._usage(options, size, quick=True)  # The last column is `levels` itself.
+            usage = self._usage(options, size, margin, quick=True)  # The last column is `levels` itself.
             gain = prices @ (self._sparsity(levels) - self._sparsity(options))
             worth = (gain / ((usage - usage[:, -1:]).sum(axis=0) + 1e-9))[:-1]
             worth *= is_open & (usage.max(axis=0)[:-1] <= 1)
@@ -135,7 +147,7 @@ class WidthSearch:
             # Groups of nearly equal worth go together, as many as fit, which saves most of the costing.
             rank = np.argsort(np.argsort(-worth))
             together = np.where(rank[:, None] <= np.arange(np.sum(worth >= 0.8 * worth.max())), wider, levels)
-            if (fitting := np.flatnonzero(self._usage(together, size).max(axis=0) <= 1)).size:
+            if (fitting := np.flatnonzero(self._usage(together, size, margin).max(axis=0) <= 1)).size:
                 levels = together[:, fitting[-1:]]
             else:
                 is_open[worth.argmax()] = False

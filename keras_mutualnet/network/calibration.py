@@ -1,5 +1,6 @@
 """Batch-norm statistics for any sub-network, and its outputs under them."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,9 @@ from .resolution import Size, Sizing, batch_size_for
 
 CALIBRATION_SIZE = 2048
 """The most examples that statistics are taken from; more data is sampled at random."""
+
+_TRACING = threading.RLock()
+"""Rows run on threads, and a trace borrows the `call` of some layers."""
 
 Inputs = Sequence[Any]
 """One batch for a network's body."""
@@ -119,16 +123,17 @@ class Inference:
         private = {key: ops.convert_to_tensor(value) for key, value in sub.private.items()}
         args = (list(inputs), tf.constant(sub.counts, tf.int32), private, *rest)
         key = (name, bool(private), sub.size if sizing.needs_static_sizes else None)
-        if key not in self._traced:
-            specs = []
-            for x, follows in zip(inputs, sizing.follows, strict=True):
-                shape = [None, *x.shape[1:]]
-                if follows and not sizing.needs_static_sizes:
-                    shape[1:-1] = [None] * len(sub.size)
-                specs.append(tf.TensorSpec(shape, x.dtype))
-            vectors = tf.nest.map_structure(lambda x: tf.TensorSpec([None], x.dtype), args[3:])
-            fixed = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), args[1:3])
-            self._traced[key] = tf.function(function, autograph=False).get_concrete_function(
-                specs, *fixed, *vectors
-            )
+        with _TRACING:
+            if key not in self._traced:
+                specs = []
+                for x, follows in zip(inputs, sizing.follows, strict=True):
+                    shape = [None, *x.shape[1:]]
+                    if follows and not sizing.needs_static_sizes:
+                        shape[1:-1] = [None] * len(sub.size)
+                    specs.append(tf.TensorSpec(shape, x.dtype))
+                vectors = tf.nest.map_structure(lambda x: tf.TensorSpec([None], x.dtype), args[3:])
+                fixed = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), args[1:3])
+                self._traced[key] = tf.function(function, autograph=False).get_concrete_function(
+                    specs, *fixed, *vectors
+                )
         return self._traced[key](*args)

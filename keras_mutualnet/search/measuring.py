@@ -2,8 +2,11 @@
 
 import hashlib
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,8 @@ from .judging import Judge
 WIDTH_STEP = 0.05
 ESTIMATED_COSTS = ("macs", "params", "flash_bytes", "ram_bytes")
 _SCREENING_SIZE = 128
+_ROWS_AT_ONCE = 2
+"""One row's small ops leave cores idle."""
 
 
 @dataclass(frozen=True)
@@ -82,22 +87,18 @@ def measure(
     family.sizing.conform(first.x)
     scorer = Scorer(family.sizing, first, **scoring)
 
-    subs = []
-    with tqdm(total=len(members), desc="Calibrating", unit="row", disable=not progress, leave=False) as bar:
-        for size, group in itertools.groupby(members, key=lambda member: member[1]):
-            prepared = family.inference.prepare(calibration, size)
-            for width, _ in group:
-                subs.append(_calibrated(family, family.member(width, size), prepared))
-                bar.update()
-
-    runs = [(sub.size, family.inference.predictor(sub), scorer.tally()) for sub in subs]
-    for batch in tqdm(
-        itertools.chain([first], stream), "Scoring", unit="batch", disable=not progress, leave=False
-    ):
-        for size, alike in itertools.groupby(runs, key=lambda run: run[0]):
-            inputs = family.sizing.prepare(batch.x, size)
-            for _, predict, tally in alike:
-                tally.add(predict(inputs), batch)
+    with ThreadPoolExecutor(_ROWS_AT_ONCE) as pool:
+        calibrated = _calibrate(family, members, calibration, pool)
+        subs = list(tqdm(calibrated, "Calibrating", len(members), False, unit="row", disable=not progress))
+        runs = [(sub.size, family.inference.predictor(sub), scorer.tally()) for sub in subs]
+        for batch in tqdm(
+            itertools.chain([first], stream), "Scoring", unit="batch", disable=not progress, leave=False
+        ):
+            for size, alike in itertools.groupby(runs, key=lambda run: run[0]):
+                _, predictors, tallies = zip(*alike, strict=True)
+                inputs = itertools.repeat(family.sizing.prepare(batch.x, size))
+                for tally, outputs in zip(tallies, pool.map(operator.call, predictors, inputs), strict=True):
+                    tally.add(outputs, batch)
 
     footprint = Footprint(family.sizing)
     rows = [
@@ -116,7 +117,15 @@ def measure(
     return Measured(rows, subs, scorer)
 
 
-def _calibrated(family: Family, sub: SubNetwork, prepared: Sequence[Any]) -> SubNetwork:
+def _calibrate(
+    family: Family, members: Sequence[tuple[Width, Size]], examples: Examples, pool: ThreadPoolExecutor
+) -> Iterator[SubNetwork]:
+    for size, group in itertools.groupby(members, key=lambda member: member[1]):
+        calibrate = partial(_calibrated, family, family.inference.prepare(examples, size))
+        yield from pool.map(calibrate, [family.member(width, size) for width, _ in group])
+
+
+def _calibrated(family: Family, prepared: Sequence[Any], sub: SubNetwork) -> SubNetwork:
     """With frozen batch norm, the full network was trained on its moving statistics, and keeps them."""
     norms = family.network.norms
     if family.is_whole(sub) and any(family.network.frozen_norms()):

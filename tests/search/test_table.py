@@ -41,7 +41,9 @@ def test_spread_is_the_best_row_at_each_halving(table):
     rows = table.spread()
     assert rows[0].macs == table[0].macs and rows[-1] == table[-1]
     assert all(table.best(max_macs=table[-1].macs / share) in rows for share in (2, 4, 8))
-    assert table.spread(1) == [table[-1]] and len(table.spread(3)) == 3
+    assert table.spread(1) == [table[-1]]
+    middle = table.best(max_macs=np.sqrt(table[0].macs * table[-1].macs))
+    assert set(table.spread(3)) == {table[0], middle, table[-1]}
 
 
 def test_best_equals_a_search_by_hand(table):

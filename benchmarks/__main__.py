@@ -8,6 +8,7 @@ python -m benchmarks --parts mobilenet_v1
 import subprocess
 import sys
 import timeit
+from functools import partial
 
 from absl import app, flags
 
@@ -24,7 +25,7 @@ IMAGES = flags.DEFINE_integer("calibration_images", 2048, "For each row of a tab
 def start() -> None:
     for arguments in (["--help"], ["run", "--help"], ["run", "--dta=photos"]):
         line = [sys.executable, "-m", "keras_mutualnet_cli", *arguments]
-        seconds = timeit.repeat(lambda line=line: subprocess.run(line, capture_output=True), number=1)  # type: ignore[misc]
+        seconds = timeit.repeat(partial(subprocess.run, line, capture_output=True), number=1)
         print(f"keras-mutualnet {' '.join(arguments)}: {min(seconds):.2f} to {max(seconds):.2f} s")
 
 

@@ -59,10 +59,13 @@ def run(folder: str) -> None:
 def _quality(folder: str, paths: list[Path]) -> np.ndarray:
     import keras_mutualnet as kmn
 
+    from .export_baseline import classes_from
+
     test = kmn.workflow.Run(folder, progress=False).splits.test
     assert test is not None, "The run's data needs a test split."
     figures = []
-    for file in map(kmn.export.TFLiteModel, paths):
-        classes = file.predict(kmn.data.resize(test.x, file.inputs[0].shape[1:3]).numpy()).argmax(-1)
+    for path in paths:
+        file = kmn.export.TFLiteModel(path)
+        classes = classes_from(path, kmn.data.resize(test.x, file.inputs[0].shape[1:3]).numpy())
         figures.append((np.mean(classes == test.y), file.measure_latency().milliseconds))
     return np.mean(figures, axis=0)

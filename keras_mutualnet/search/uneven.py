@@ -68,8 +68,8 @@ class WidthSearch:
         starts, probed, prices = set(losses), set[_Candidate](), np.zeros(len(self._free))
         for _ in tqdm(range(rounds), "Searching", unit="round", disable=not progress, leave=False):
             ranked = sorted(losses, key=losses.__getitem__)
-            for fresh in [each for each in ranked if each not in probed][:1]:
-                prices += self._prices(fresh)
+            if fresh := next((each for each in ranked if each not in probed), None):
+                prices += self._prices(fresh, losses[fresh])
                 probed.add(fresh)
             for size, centre in {each.size: each.levels for each in reversed(ranked)}.items():
                 for radius in _RADII:
@@ -118,11 +118,11 @@ class WidthSearch:
         nearest = np.abs(self._grid[levels, None] * factor - self._grid).argmin(axis=1)
         return np.maximum(nearest, self._next_wider(levels)) if factor > 1 else nearest
 
-    def _prices(self, at: _Candidate) -> np.ndarray:
+    def _prices(self, at: _Candidate, here: float) -> np.ndarray:
+        """Measured around a candidate whose loss is `here`."""
         centre = np.array(at.levels)
         narrow, wide = self._scaled(centre, 1 / _PROBE), self._scaled(centre, _PROBE)
         prices, spans = np.zeros(len(centre)), self._sparsity(narrow) - self._sparsity(wide)
-        here = self._loss(centre, at.size)
         for group in np.flatnonzero(spans):
             probes = (np.where(np.arange(len(centre)) == group, end, centre) for end in (narrow, wide))
             worse, better = (here if (each == centre).all() else self._loss(each, at.size) for each in probes)

@@ -1,6 +1,6 @@
 """Searched widths beside the best uniform row, at equal training, under three tight budgets.
 
-    python -m benchmarks.width_search --data flowers/ --out flowers_runs/ --epochs 6
+    python -m benchmarks.width_search --data flowers/ --out flowers_runs/
     python -m benchmarks.width_search --data cifar10/ --model resnet8.keras --input_range 0,255 \\
         --divisor 4 --out cifar_runs/ --epochs 2
 

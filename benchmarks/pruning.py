@@ -33,7 +33,7 @@ SAMPLE: dict[str, Any] = {"sample_size": 2000, "divisor": 4}
 TUNING_IMAGES, TUNING_EPOCHS = 6400, 2
 RIVAL_MACS, RIVAL_EPOCHS = 3.24e6, 8
 
-Runs = Iterator[tuple[str, int, Callable[[], keras.Model]]]
+type Runs = Iterator[tuple[str, int, Callable[[], keras.Model]]]
 """For each run: its name, its seed, and what makes its model."""
 
 

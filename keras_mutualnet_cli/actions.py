@@ -17,8 +17,8 @@ import tensorflow as tf  # After the package, which chooses its CPU kernels.
 
 from .commands import SLIMMING, TRAINING
 
-Flags = dict[str, Any]
-Result = tuple[str, Any]
+type Flags = dict[str, Any]
+type Result = tuple[str, Any]
 
 _LIMITS = {
     "max_macs": "max_macs",

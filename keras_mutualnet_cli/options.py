@@ -8,7 +8,7 @@ from absl import flags
 
 from . import values
 
-_Define = Callable[..., Any]
+type _Define = Callable[..., Any]
 
 
 def _parsed(function: Callable[[str], Any]) -> _Define:

@@ -28,7 +28,7 @@ class Budget:
                 raise ValueError(f"`{name}` must be a number above 0. Received: {name}={value!r}")
 
     @classmethod
-    def of(cls, budget: "Budget | None", limits: dict[str, Any]) -> "Budget":
+    def of(cls, budget: Budget | None, limits: dict[str, Any]) -> Budget:
         """`budget`, with `limits` in place of its own."""
         if not isinstance(budget, Budget | None):
             raise TypeError(f"Expected a Budget, or limits by name such as max_macs=. Received: {budget!r}")

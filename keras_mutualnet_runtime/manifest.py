@@ -44,7 +44,7 @@ class Manifest:
     entries: dict[str, Entry] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def read(cls, folder: str | os.PathLike[str]) -> "Manifest":
+    def read(cls, folder: str | os.PathLike[str]) -> Manifest:
         path = Path(folder) / FILE_NAME
         if not path.is_file():
             raise FileNotFoundError(f"{folder} has no {FILE_NAME}. Give the folder that a table exported to.")

@@ -68,7 +68,7 @@ class Row:
         return {**dataclasses.asdict(self), "file": file}
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any], folder: Path) -> "Row":
+    def from_dict(cls, values: Mapping[str, Any], folder: Path) -> Row:
         """The reverse of `to_dict`."""
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in values.items()

@@ -10,10 +10,10 @@ import numpy as np
 
 from .rounding import round_count
 
-Counts = np.ndarray
+type Counts = np.ndarray
 """How many channels each group keeps."""
 
-Selection = Sequence[np.ndarray]
+type Selection = Sequence[np.ndarray]
 """For each group, the ranks of the channels that it keeps, in their new order."""
 
 

@@ -9,7 +9,7 @@ from scipy.sparse import csgraph
 
 from .groups import Group, Layout
 
-Ids = np.ndarray
+type Ids = np.ndarray
 """An id for each position on a channel axis. Positions with the same id stay or go together."""
 
 

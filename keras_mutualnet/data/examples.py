@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras import tree
 
-Data = Any
+type Data = Any
 """What `fit` takes: inputs, `(x, y)`, `(x, y, weights)`, a dataset of either kind, or a generator."""
 
 _SCANNED_PER_SAMPLED = 50
@@ -27,7 +27,7 @@ class Examples(NamedTuple):
     weights: Any = None
 
     @classmethod
-    def of(cls, data: Data) -> "Examples":
+    def of(cls, data: Data) -> Examples:
         """Checks and converts arrays, `(x, y)` or `(x, y, weights)`."""
         return _in_memory(data)
 
@@ -35,10 +35,10 @@ class Examples(NamedTuple):
     def size(self) -> int:
         return len(tree.flatten(self.x)[0])
 
-    def take(self, rows: Any) -> "Examples":
+    def take(self, rows: Any) -> Examples:
         return Examples(*(_map(lambda array: array[rows], part) for part in self))
 
-    def split(self, batch_size: int) -> list["Examples"]:
+    def split(self, batch_size: int) -> list[Examples]:
         """Batches of at most `batch_size` whose sizes differ by one at most: no tiny last batch."""
         edges = np.linspace(0, self.size, math.ceil(self.size / batch_size) + 1).round().astype(int)
         return [self.take(slice(start, stop)) for start, stop in itertools.pairwise(edges)]

@@ -10,7 +10,7 @@ from keras_mutualnet.datasets.shapes import Shape
 from keras_mutualnet.datasets.sources import Part, Source
 from keras_mutualnet.datasets.splits import chunks, take_rows
 
-Arrays = dict[str, tuple[np.ndarray, np.ndarray]]
+type Arrays = dict[str, tuple[np.ndarray, np.ndarray]]
 """`(x, y)` by split."""
 
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)

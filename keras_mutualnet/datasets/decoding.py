@@ -105,7 +105,7 @@ def _explain(error: Exception) -> str:
 def _orientation(image: Image.Image) -> int:
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, struct.error):  # A viewer shows an image with a damaged EXIF block as it is stored.
+    except SyntaxError, struct.error:  # A viewer shows an image with a damaged EXIF block as it is stored.
         return 1
 
 

@@ -16,8 +16,8 @@ from keras_mutualnet.datasets.labels import listed
 from keras_mutualnet.datasets.pickles import read_batch
 from keras_mutualnet.datasets.sources import Source, stamp_files
 
-_Contents = list[bytes]
-_Parsed = tuple[Arrays, list[str] | None]
+type _Contents = list[bytes]
+type _Parsed = tuple[Arrays, list[str] | None]
 
 _MAX_FILE_BYTES = 512_000_000
 """Unpacked. The largest official file has 182 MB."""

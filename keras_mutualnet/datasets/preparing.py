@@ -43,7 +43,7 @@ def prepare(source: Source, shape: Shape, path: Path, cache_dir: Path, progress:
         return cache.stored(cache_dir, f"{path} {shape}", version, size, content)
 
 
-def _pixels(source: Source, shape: Shape, count: int, progress: bool) -> Generator[np.ndarray, None, None]:
+def _pixels(source: Source, shape: Shape, count: int, progress: bool) -> Generator[np.ndarray]:
     problems: list[str] = []
     with (
         tqdm(desc="Reading images", total=count, unit=" images", delay=1, disable=not progress) as bar,
@@ -62,7 +62,7 @@ def _pixels(source: Source, shape: Shape, count: int, progress: bool) -> Generat
         raise BadImageError(f"These images cannot be used:{lines}{more}")
 
 
-def _read_ahead(source: Source, shape: Shape) -> Generator[tuple[np.ndarray, list[str]], None, None]:
+def _read_ahead(source: Source, shape: Shape) -> Generator[tuple[np.ndarray, list[str]]]:
     """Chunks in order. `Executor.map` would decode everything ahead of a slow disk, into memory."""
     pending: deque[Future[tuple[np.ndarray, list[str]]]] = deque()
     pool = ThreadPoolExecutor(source.threads)

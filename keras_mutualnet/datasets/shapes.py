@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from numbers import Integral
 
-Size = int | Sequence[int]
-Shape = tuple[int, int, int]
+type Size = int | Sequence[int]
+type Shape = tuple[int, int, int]
 
 MAX_PIXELS = 80_000_000
 """An image with more is refused from its header, before any memory is set aside for it."""

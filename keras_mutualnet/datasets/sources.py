@@ -46,7 +46,7 @@ class Part:
     rows: np.ndarray
     y: np.ndarray
 
-    def take(self, chosen: np.ndarray) -> "Part":
+    def take(self, chosen: np.ndarray) -> Part:
         return Part(self.images, self.rows[chosen], self.y[chosen])
 
 

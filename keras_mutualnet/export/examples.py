@@ -12,7 +12,7 @@ from .. import data
 from ..graph import Graph
 from .interface import Interface, flatten_by_name
 
-Loaded = tuple[list[np.ndarray], list[np.ndarray | None]]
+type Loaded = tuple[list[np.ndarray], list[np.ndarray | None]]
 
 _MOST_BYTES = 2**30
 _MOST_EXAMPLES = 50_000

@@ -13,7 +13,7 @@ from ..graph import Call, Graph, copy_layer, fold_padding, sublayers
 from .errors import ExportError
 from .interface import Interface
 
-Step = Callable[[Sequence[Any]], list[Any]]
+type Step = Callable[[Sequence[Any]], list[Any]]
 
 _SCOPE = re.compile(r"keras_call_(\d+)/")
 _BEFORE_LAYER = "(pixel scaling)"

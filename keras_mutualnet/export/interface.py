@@ -21,7 +21,7 @@ class Interface:
     output_shapes: tuple[tuple[int | None, ...], ...]
 
     @classmethod
-    def of(cls, graph: Graph, example_inputs: Any = None) -> "Interface":
+    def of(cls, graph: Graph, example_inputs: Any = None) -> Interface:
         """Sizes that the model leaves open are those of `example_inputs`."""
         names = _names(graph.input_structure, graph.input_names)
         shapes: list[Any] = [tensor.shape[1:] for tensor in graph.inputs]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-PerChannel = float | Sequence[float]
+type PerChannel = float | Sequence[float]
 
 LUMA = (0.299, 0.587, 0.114)
 """How red, green and blue make grey (ITU-R BT.601), as in Pillow and TensorFlow."""
@@ -32,7 +32,7 @@ class PixelMap:
     @classmethod
     def from_arguments(
         cls, input_range: Sequence[float] | None, mean: PerChannel | None, std: PerChannel | None
-    ) -> "PixelMap":
+    ) -> PixelMap:
         if input_range is not None:
             if mean is not None or std is not None:
                 raise ValueError("Pass either input_range, or mean and std, but not both.")

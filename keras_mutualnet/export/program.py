@@ -97,7 +97,7 @@ class Program:
     inputs: list[Tensor]
     outputs: list[Tensor]
     ops: list[Op]
-    branches: list["Program"] = dataclasses.field(default_factory=list)
+    branches: list[Program] = dataclasses.field(default_factory=list)
 
     def activations(self) -> list[Tensor]:
         return [*self.inputs, *(tensor for op in self.ops for tensor in op.outputs)]
@@ -110,7 +110,7 @@ class Program:
                 readers[tensor].append(op)
         return readers
 
-    def copy(self) -> "Program":
+    def copy(self) -> Program:
         """A program with ops of its own. Tensors are shared: replace them, never edit them."""
         ops = [
             dataclasses.replace(op, inputs=[*op.inputs], outputs=[*op.outputs], options=copy.copy(op.options))
@@ -118,7 +118,7 @@ class Program:
         ]
         return Program([*self.inputs], [*self.outputs], ops, self.branches)
 
-    def up_to_logits(self) -> "Program":
+    def up_to_logits(self) -> Program:
         """The same ops, without a softmax or sigmoid that ends the program."""
         readers = self.readers()
         last = {

@@ -57,7 +57,7 @@ class Sample:
     expected: Sequence[np.ndarray]
     labels: Sequence[np.ndarray | None]
 
-    def first(self, count: int) -> "Sample":
+    def first(self, count: int) -> Sample:
         """The first examples, without their labels."""
         inputs, expected = ([batch[:count] for batch in part] for part in (self.inputs, self.expected))
         return Sample(self.source, inputs, expected, [None] * len(expected))

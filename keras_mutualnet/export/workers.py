@@ -15,11 +15,9 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import ExportError
-
-Result = TypeVar("Result")
 
 # No leak shows on the path used here, but the converter has had them, so a worker retires in time.
 _JOBS_PER_WORKER = 100
@@ -61,7 +59,7 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def run[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Returns `function(*arguments)` as computed by the child, or raises what that raised."""
         requests, replies = self._process.stdin, self._process.stdout
         assert requests and replies
@@ -71,7 +69,7 @@ class Worker:
             pickle.dump((function, arguments), requests, pickle.HIGHEST_PROTOCOL)
             requests.flush()
             result, error = pickle.load(replies)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             raise ExportError(self._describe_death()) from None
         except BaseException:
             # After Ctrl-C the child is still busy, and its late reply would answer the next request.

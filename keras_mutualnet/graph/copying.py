@@ -10,7 +10,7 @@ import numpy as np
 from .structure import Shape
 from .tracing import is_traceable
 
-Values = Mapping[int, np.ndarray]
+type Values = Mapping[int, np.ndarray]
 """Values to use in place of some variables' own, by `id(variable)`."""
 
 # A layer's ties to the graphs that it was called in, and a wrapper bound to the original.

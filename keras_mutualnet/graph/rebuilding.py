@@ -10,7 +10,7 @@ from keras import tree
 from .copying import Values, copy_layer
 from .structure import Call, Graph, Shape
 
-Changes = Callable[[Call, list[Shape]], Mapping[str, Any]]
+type Changes = Callable[[Call, list[Shape]], Mapping[str, Any]]
 
 
 def rebuild(

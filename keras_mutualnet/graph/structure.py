@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import tree
 
-Shape = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Call:
         return f"{type(self.operation).__name__} '{self.name}'"
 
 
-Apply = Callable[[Call, tuple[Any, ...], dict[str, Any]], Any]
+type Apply = Callable[[Call, tuple[Any, ...], dict[str, Any]], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ class Graph:
 
     def rewrite(
         self, swap: Mapping[Call, keras.Operation] | None = None, bypass: Collection[Call] = ()
-    ) -> "Graph":
+    ) -> Graph:
         """Returns a graph with other operations in some calls, and without some calls.
 
         Whatever read a bypassed call's output reads its first input instead.

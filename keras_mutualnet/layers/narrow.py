@@ -11,7 +11,7 @@ from keras import ops
 
 from . import kernels
 
-Weights = Mapping[str, Any]
+type Weights = Mapping[str, Any]
 
 
 def _cast(layer: keras.Layer, x: Any, weights: Weights) -> tuple[Any, dict[str, Any]]:

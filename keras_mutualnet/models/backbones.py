@@ -10,7 +10,7 @@ from keras import KerasTensor, layers
 from keras_mutualnet.models.classifier import BATCH_NORM_MOMENTUM, ImageShape, class_layer, image_input
 
 # Applies one layer of a `keras.applications` network, given as its class and a config to change at will.
-_LayerEdit = Callable[[type[keras.Layer], dict[str, Any], Any], KerasTensor]
+type _LayerEdit = Callable[[type[keras.Layer], dict[str, Any], Any], KerasTensor]
 
 _CIFAR_FORM_BELOW = 64
 

@@ -4,7 +4,7 @@ from numbers import Integral
 
 import keras
 
-ImageShape = tuple[int | None, int | None, int]
+type ImageShape = tuple[int | None, int | None, int]
 
 # PyTorch's default, which the papers and timm train with. Keras's 0.99 to 0.999 lags on short runs.
 BATCH_NORM_MOMENTUM = 0.9

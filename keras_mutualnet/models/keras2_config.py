@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 
 # Keras 2 saved these arguments of a base class; they have no effect, and Keras 3 rejects them.
 _KERNEL_ARGUMENTS = ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint")

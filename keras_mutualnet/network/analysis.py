@@ -24,7 +24,7 @@ from ..layers import STOCK_TWINS
 from ..rules import Linear, Rule, Wiring, rule_for
 from ..rules.shaping import SamePadding
 
-Width = float | Sequence[float]
+type Width = float | Sequence[float]
 """A fraction of every group's channels, or one for each group that can be slimmed."""
 
 _OUTPUT = "the output"

@@ -21,7 +21,7 @@ CALIBRATION_SIZE = 2048
 _TRACING = threading.RLock()
 """Rows run on threads, and a trace borrows the `call` of some layers."""
 
-Inputs = Sequence[Any]
+type Inputs = Sequence[Any]
 """One batch for a network's body."""
 
 

@@ -16,13 +16,13 @@ from ..rules.linear import Convolution, DepthwiseConvolution
 from .analysis import Network, norms_in
 from .resolution import Sizing
 
-Statistics = Sequence[tuple[Any, Any]]
+type Statistics = Sequence[tuple[Any, Any]]
 """A mean and a variance for each of `Network.norms`."""
 
-Normalize = Callable[[keras.Layer, Any, Mapping[str, Any], bool], Any]
+type Normalize = Callable[[keras.Layer, Any, Mapping[str, Any], bool], Any]
 """Does a batch norm, given the layer, its input (perhaps `Pending`), its gamma and beta, and `training`."""
 
-Tap = Callable[[Call, Any], Any]
+type Tap = Callable[[Call, Any], Any]
 """Sees a call's first argument, and returns what the call is to get."""
 
 

@@ -14,10 +14,10 @@ from ..data import resize, resize_on_device
 from ..graph import Call, Graph, Shape, Tensor, copy_layer
 from .analysis import Network, norms_in
 
-Resolution = int | Sequence[int] | None
+type Resolution = int | Sequence[int] | None
 """An input size as users write it: an int, or `(height, width)`."""
 
-Size = tuple[int, ...]
+type Size = tuple[int, ...]
 """An input size with a value for each spatial axis."""
 
 _SIZERS = (layers.Resizing, layers.CenterCrop, layers.RandomCrop)
@@ -71,7 +71,7 @@ class Sizing:
             self.shapes(size)
 
     @classmethod
-    def for_data(cls, network: Network, x: Any) -> "Sizing":
+    def for_data(cls, network: Network, x: Any) -> Sizing:
         """At the size that the model was built for, or that of the images `x` if it takes any."""
         lead = next(
             (at for at, tensor in enumerate(network.graph.inputs) if len(tensor.shape) in (3, 4)), None

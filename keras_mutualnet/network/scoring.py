@@ -73,7 +73,7 @@ class Scorer:
         if higher_is_better is not None:
             self.higher_is_better = higher_is_better
 
-    def tally(self) -> "Tally":
+    def tally(self) -> Tally:
         """An empty running score."""
         return Tally(self._sizing, {at: make() for at, make in self._makers.items()})
 

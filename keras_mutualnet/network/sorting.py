@@ -83,7 +83,7 @@ def taylor_importance(sizing: Sizing, examples: Examples, loss: Any = None) -> l
     return np.split(total / examples.size, starts[1:])
 
 
-Objective = Callable[[Any, Any, Any], Any]
+type Objective = Callable[[Any, Any, Any], Any]
 """A scalar from a batch's outputs, its labels and a seed: the mean of a value per example."""
 
 

@@ -11,7 +11,7 @@ from ..channels import Counts, Group
 from ..graph import Call
 from ..network import Network, Sizing, cost_of
 
-Limits = Mapping[str, float]
+type Limits = Mapping[str, float]
 """The most that a model may cost, by field of `Cost`."""
 
 _MOST_CHOICES = 64

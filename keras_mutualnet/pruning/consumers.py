@@ -14,7 +14,7 @@ from ..layers import kernels, narrow
 from ..network import Network
 from ..rules import BatchNorm, linear
 
-Weights = Mapping[str, Any]
+type Weights = Mapping[str, Any]
 """A call's weights by attribute name."""
 
 _MIXERS = (linear.Dense, linear.Convolution, linear.SeparableConvolution, linear.TransposedConvolution)

@@ -38,7 +38,7 @@ class Question:
     loss: Any
 
 
-Rankings = dict[int, Ranking]
+type Rankings = dict[int, Ranking]
 
 
 def selection_of(rankings: Rankings, counts: Counts) -> Selection:

@@ -72,7 +72,7 @@ class Cutter:
     seed: int = 0
 
     @classmethod
-    def of(cls, method: str, keep: Collection[str], **options: Any) -> "Cutter":
+    def of(cls, method: str, keep: Collection[str], **options: Any) -> Cutter:
         """Fills in the options that are None from `method`."""
         require_choice("method", method, _METHODS)
         given = {name: value for name, value in options.items() if value is not None}

@@ -34,7 +34,7 @@ def plot_similarity(
     keep: tuple[str, ...] = (),
     loss: Any = None,
     **options: Any,
-) -> "Figure":
+) -> Figure:
     """Shows which of a layer's channels `prune` removes, given the same arguments.
 
     The matplotlib figure has the cosine similarity of the feature maps, their L1 norms with the K-Means

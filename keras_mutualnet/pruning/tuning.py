@@ -35,7 +35,7 @@ class Tuner:
     steps_per_epoch: int | None = None
 
     @classmethod
-    def of(cls, method: str, **options: Any) -> "Tuner":
+    def of(cls, method: str, **options: Any) -> Tuner:
         """Fills in the options that are None from `method`."""
         return cls(**_METHODS[method] | {name: value for name, value in options.items() if value is not None})
 

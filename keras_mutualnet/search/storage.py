@@ -67,6 +67,6 @@ def load(path: Path) -> Content:
                 }
                 by_name = {row.name: row for row in rows}
                 return Content(by_name, statistics, head["weights"], head["metric"], head["higher_is_better"])
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+    except ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile:
         raise ValueError(f"{path} is damaged, or is not a table that `QueryTable.save` wrote.") from None
     raise ValueError(f"{path} has format {head['format']}. Upgrade keras-mutualnet to read it.")

@@ -63,7 +63,7 @@ class QueryTable(Sequence[Row]):
         calibration_size: int = CALIBRATION_SIZE,
         best_for: str | None = None,
         progress: bool = True,
-    ) -> "QueryTable":
+    ) -> QueryTable:
         """Calibrates and scores every width at every resolution.
 
         Args:
@@ -300,7 +300,7 @@ class QueryTable(Sequence[Row]):
         storage.save(self._content, Path(path), overwrite)
 
     @classmethod
-    def load(cls, path: PathLike, net: MutualNet | None = None) -> "QueryTable":
+    def load(cls, path: PathLike, net: MutualNet | None = None) -> QueryTable:
         """Reads a saved table. To extract or export, give the network that it was measured on."""
         table = cls(storage.load(Path(path)), net)
         if net is not None:
@@ -311,20 +311,20 @@ class QueryTable(Sequence[Row]):
         """Writes every field of every row. `file` is relative to the CSV's folder."""
         write_atomically(path, display.to_csv(self.rows, Path(path).parent), overwrite=overwrite)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The rows as a pandas data frame, indexed by name."""
         import pandas as pd
 
         return pd.DataFrame([row.to_dict() for row in self.rows]).set_index("name")
 
-    def plot(self, cost: str = "macs", budgets: Sequence[Budget] | Budget = ()) -> "Figure":
+    def plot(self, cost: str = "macs", budgets: Sequence[Budget] | Budget = ()) -> Figure:
         """Score against `"macs"`, `"params"`, `"flash_bytes"`, `"ram_bytes"` or `"latency_ms"`."""
         from . import plots
 
         budgets = [budgets] if isinstance(budgets, Budget) else budgets
         return plots.trade_offs(self.rows, cost, self.metric, self._content.higher_is_better, budgets)
 
-    def plot_grid(self) -> "Figure":
+    def plot_grid(self) -> Figure:
         """The score of every width at every resolution, as a heat map."""
         from . import plots
 

@@ -174,7 +174,7 @@ class MutualLearning(DistributedModel):
         return {"name": self.name, **keras.saving.serialize_keras_object(own)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "MutualLearning":
+    def from_config(cls, config: dict[str, Any]) -> MutualLearning:
         config = dict(config)
         check_format(cls, config.pop("format"), _FORMAT)
         return cls(**keras.saving.deserialize_keras_object(config), _is_loaded=True)

@@ -272,7 +272,7 @@ class MutualNet(DistributedModel):
         return {"name": self.name, **keras.saving.serialize_keras_object(own)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "MutualNet":
+    def from_config(cls, config: dict[str, Any]) -> MutualNet:
         config = dict(config)
         check_format(cls, config.pop("format"), _FORMAT)
         return cls(**keras.saving.deserialize_keras_object(config), _is_loaded=True)

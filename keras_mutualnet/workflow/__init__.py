@@ -3,6 +3,7 @@
 The `keras-mutualnet` commands are thin calls of what is here.
 """
 
+from .augmentation import augmented
 from .demo import DEMO_SETTINGS
 from .plain import export_model, inspect_model, prune_model
 from .prediction import Prediction, predict
@@ -14,6 +15,7 @@ __all__ = [
     "Prediction",
     "Run",
     "RunSettings",
+    "augmented",
     "export_model",
     "inspect_model",
     "predict",

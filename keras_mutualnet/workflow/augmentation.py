@@ -8,9 +8,17 @@ _LOG_ASPECT = 0.2
 
 
 def augmented(
-    batches: tf.data.Dataset, first_step: int, seed: int, flip: bool, crop: float
+    batches: tf.data.Dataset, first_step: int = 0, seed: int = 0, flip: bool = True, crop: float = 0.4
 ) -> tf.data.Dataset:
-    """`batches` of images and labels, with each image cropped to at least `crop` of its area and resized."""
+    """The commands' augmentation: each image is cropped at random and resized back.
+
+    Args:
+        batches: Of images and labels.
+        first_step: The number of the first batch, for a run that goes on.
+        seed: With a batch's number, it fixes that batch's crops.
+        flip: Whether half of the images are mirrored.
+        crop: The smallest share of an image's area that is kept.
+    """
 
     def augment(step: Any, batch: Any) -> Any:
         images, labels = batch

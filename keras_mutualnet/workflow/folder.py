@@ -38,7 +38,7 @@ class RunFolder:
             try:
                 self.record = json.loads((self.path / RECORD).read_bytes())
                 stored = self.record["format"]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise ValueError(
                     f"{self.path / RECORD} is not a run's record. Choose another --out."
                 ) from None

@@ -67,7 +67,7 @@ def probabilities(outputs: np.ndarray) -> np.ndarray:
 def _open(path: Path) -> TFLiteModel:
     try:
         file = TFLiteModel(path)
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         raise ValueError(f"{path} is damaged, or is not a TFLite file. Export or copy it again.") from None
     shapes = [spec.shape for spec in file.inputs]
     if len(shapes) != 1 or len(file.outputs) != 1 or len(shapes[0]) != 4 or shapes[0][-1] not in (1, 3):

@@ -62,13 +62,13 @@ class RunSettings:
                 f"mixed_precision is mixed_float16 or mixed_bfloat16. Received: {self.mixed_precision!r}"
             )
 
-    def with_defaults(self, **defaults: Any) -> "RunSettings":
+    def with_defaults(self, **defaults: Any) -> RunSettings:
         """These settings, with `defaults` for those that are None."""
         return dataclasses.replace(
             self, **{key: value for key, value in defaults.items() if getattr(self, key) is None}
         )
 
-    def with_recipe(self) -> "RunSettings":
+    def with_recipe(self) -> RunSettings:
         if self.recipe is None:
             return self
         recipe = RECIPES[self.recipe]
@@ -79,7 +79,7 @@ class RunSettings:
         return self.with_defaults(min_width=recipe.width_range[0], pretrained=False, **shared)
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "RunSettings":
+    def from_dict(cls, values: dict[str, Any]) -> RunSettings:
         fields: dict[str, Any] = {
             key: tuple(each) if isinstance(each, list) else each for key, each in values.items()
         }

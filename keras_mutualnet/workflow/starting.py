@@ -44,7 +44,7 @@ class Start:
     digest: str = ""
 
     @classmethod
-    def find(cls, name: str, pretrained: bool | None, input_range: tuple[float, float] | None) -> "Start":
+    def find(cls, name: str, pretrained: bool | None, input_range: tuple[float, float] | None) -> Start:
         if name in NAMES:
             pretrained = name in models.PRETRAINED_NAMES if pretrained is None else pretrained
             if name not in (choices := models.PRETRAINED_NAMES if pretrained else _BACKBONES):
@@ -60,7 +60,7 @@ class Start:
         return cls.from_file(name, input_range)
 
     @classmethod
-    def from_file(cls, name: str, input_range: tuple[float, float] | None) -> "Start":
+    def from_file(cls, name: str, input_range: tuple[float, float] | None) -> Start:
         model, folder = load_plain(name), Path(name).expanduser().parent
         is_from_a_run = Path(name).name == "model.keras" and (folder / RECORD).exists()
         if input_range is None and not (is_from_a_run or _starts_by_rescaling(model)):

@@ -69,4 +69,4 @@ def test_train_on_two_workers_leaves_equal_weights(photos, tmp_path):
     run_workers(command_line("train", *flags, "--out", tmp_path))
     first, second = (keras.saving.load_model(path) for path in sorted(tmp_path.glob("**/model.keras")))
     assert int(first.optimizer.iterations) > 0
-    assert all(map(np.array_equal, first.get_weights(), second.get_weights()))
+    assert all(map(np.array_equal, first.get_weights(), second.get_weights(), strict=True))

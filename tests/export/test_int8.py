@@ -192,7 +192,7 @@ def test_training_recovers_what_plain_int8_loses(quantize):
     print(f"Without training: {refusal.value}\nWith it: {result}")
     assert result.repairs[-1] == "quantization-aware training"
     assert result.accuracy == accuracy(result) >= result.float_accuracy - 0.03 > 0.9
-    assert all(map(np.array_equal, before, model.get_weights()))
+    assert all(map(np.array_equal, before, model.get_weights(), strict=True))
 
     assert tf.keras.Model is keras.Model
     assert "TF_USE_LEGACY_KERAS" not in os.environ

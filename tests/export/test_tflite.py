@@ -48,7 +48,7 @@ def test_the_result_describes_the_file(convert, pixel_model, quantization, preci
     assert (result.sample_count, result.test_sample_count) == (200, 50)
     assert result.size_bytes == result.path.stat().st_size
     assert json.loads(json.dumps(result.to_dict()))["ops"] == dict(stored_ops(result.path))
-    assert all(map(np.array_equal, before, pixel_model.get_weights()))
+    assert all(map(np.array_equal, before, pixel_model.get_weights(), strict=True))
 
     latency = export.TFLiteModel(result.path, threads=2).measure_latency(runs=3)
     assert latency.milliseconds > 0

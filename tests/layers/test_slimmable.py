@@ -65,6 +65,6 @@ def test_a_width_by_hand_runs_the_leading_channels_on_batch_statistics(twins):
         is_hidden = getattr(layer, "filters", None) == 16 or getattr(layer, "units", None) == 16
         value = layer(value, training=True, **({"width": 0.5} if is_hidden else {}))
     assert_close(value, narrow(x, training=True))
-    assert all(map(np.array_equal, before, twins[0].get_weights()))
+    assert all(map(np.array_equal, before, twins[0].get_weights(), strict=True))
     with pytest.raises(ValueError, match="Leave it out"):
         kmn.MutualNet(build(True, width=0.5))

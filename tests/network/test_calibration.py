@@ -32,7 +32,7 @@ def test_statistics_equal_numpys_over_the_whole_set_even_if_it_is_sorted(frozen,
     for norm, values, tolerance in zip(norms_of(small), seen, (1e-5, 0.02), strict=True):
         assert_close(norm.moving_mean, values.mean((0, 1, 2)), tolerance)
         assert_close(norm.moving_variance, values.var((0, 1, 2)), tolerance)
-    assert all(map(np.array_equal, before, net.get_weights()))
+    assert all(map(np.array_equal, before, net.get_weights(), strict=True))
     np.testing.assert_array_equal(small.weights[0], before[0][..., :4])
 
 

@@ -42,7 +42,7 @@ def case(request):
     model = random_model(request.param)
     x, before = inputs_for(model), (model.get_weights(), model.to_json())
     yield model, analyse(model), x, model(x, training=False).numpy(), request.param
-    assert all(map(np.array_equal, before[0], model.get_weights())), "the source was changed"
+    assert all(map(np.array_equal, before[0], model.get_weights(), strict=True)), "the source was changed"
     assert before[1] == model.to_json()
 
 

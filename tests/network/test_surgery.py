@@ -133,7 +133,7 @@ def test_an_unknown_layer_keeps_its_channels_whole_and_is_reported(make):
     net.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     before = model.get_weights()
     net.fit(x, y, verbose=0)
-    assert all(map(np.array_equal, before, model.get_weights()))
+    assert all(map(np.array_equal, before, model.get_weights(), strict=True))
     small = net.extract(0.5, 8)
     assert (small.get_layer("first").filters, small.get_layer("second").filters) == (8, 4)
 

@@ -51,7 +51,7 @@ def test_evaluate_and_predict_are_the_models_and_fit_leaves_the_model_alone():
     assert_close(net.predict(x, verbose=0), model(x, training=False))
     assert net.evaluate(x, y, verbose=0) == pytest.approx(model.evaluate(x, y, verbose=0), rel=1e-5)
     net.fit(x, y, verbose=0)
-    assert all(map(np.array_equal, before, model.get_weights()))
+    assert all(map(np.array_equal, before, model.get_weights(), strict=True))
     assert not np.array_equal(before[0], net.get_weights()[0])
 
 
@@ -177,7 +177,7 @@ def test_frozen_kernels_raise_and_frozen_batch_norm_stays_as_it_is():
     net = compiled(model)
     net.fit(x, y, verbose=0)
     for got, expected in zip(norms_of(net.model), norms_of(model), strict=True):
-        assert all(map(np.array_equal, got.get_weights(), expected.get_weights()))
+        assert all(map(np.array_equal, got.get_weights(), expected.get_weights(), strict=True))
     table = kmn.QueryTable.measure(net, x, (x, y), widths=[1.0], progress=False)
     assert_close(table.extract(table[-1])(x), net(x))
 

@@ -65,5 +65,10 @@ class _Trial:
         program = dataclasses.replace(recipe.program, outputs=self.ends)
         alone = dataclasses.replace(recipe, program=program, float_ops=set(program.ops) - {op})
         return sum(
-            map(relative_error, flatbuffer.run(quantize(alone, "litert"), self._inputs), self._expected)
+            map(
+                relative_error,
+                flatbuffer.run(quantize(alone, "litert"), self._inputs),
+                self._expected,
+                strict=True,
+            )
         )

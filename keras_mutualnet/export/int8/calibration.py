@@ -11,7 +11,7 @@ from .. import flatbuffer
 from ..program import Program, Tensor
 from ..rewrites import affine_parts
 
-Range = tuple[float, float]
+type Range = tuple[float, float]
 
 # Outside these, an op's answer no longer depends on its input, to within an 8-bit step.
 _RANGES_THAT_MATTER = {
@@ -35,14 +35,14 @@ class Channels:
     def range(self) -> Range:
         return float(self.low.min()), float(self.high.max())
 
-    def scaled(self, factors: np.ndarray | float) -> "Channels":
+    def scaled(self, factors: np.ndarray | float) -> Channels:
         return Channels(self.low * factors, self.high * factors, self.mean * factors)
 
-    def clipped(self, low: float, high: float) -> "Channels":
+    def clipped(self, low: float, high: float) -> Channels:
         return Channels(np.clip(self.low, low, high), np.clip(self.high, low, high), self.mean)
 
 
-Statistics = Mapping[Tensor, Channels]
+type Statistics = Mapping[Tensor, Channels]
 
 
 def watch(program: Program, inputs: Sequence[np.ndarray]) -> Iterator[dict[Tensor, np.ndarray]]:

@@ -113,7 +113,7 @@ class Weights:
     channels: np.ndarray
 
     @classmethod
-    def of(cls, op: Op) -> "Weights":
+    def of(cls, op: Op) -> Weights:
         stored = np.moveaxis(op.inputs[1].values, filter_axis(op), 0)
         filters, reach = stored.shape[0], stored.shape[-1] if op.kind != "DEPTHWISE_CONV_2D" else 1
         biases = [tensor.values.ravel() for tensor in op.inputs[bias_index(op) :] if tensor is not ABSENT]

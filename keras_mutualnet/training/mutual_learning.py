@@ -13,7 +13,7 @@ from ..losses import Distillation, distillation_for, head_activation, per_output
 from .distributed import DistributedModel
 from .freshness import FreshStatistics, fit_with
 from .peer import Peer
-from .steps import check_format, record_loss
+from .steps import check_format, record_loss, traced_once
 
 _FORMAT = 1
 
@@ -108,6 +108,10 @@ class MutualLearning(DistributedModel):
             return FreshStatistics(lambda x: dict(peer.runner(x) for peer in learners), arguments)
 
         return fit_with(super().fit, fresh, args, kwargs)
+
+    @traced_once()
+    def train_step(self, data: Any) -> dict[str, Any]:
+        return super().train_step(data)
 
     def compute_loss(
         self,

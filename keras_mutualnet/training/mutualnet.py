@@ -31,7 +31,7 @@ from .family import Family
 from .freshness import FreshFamily, fit_with
 from .sandwich import SubPasses, after, dense
 from .settings import Settings
-from .steps import check_format, record_loss
+from .steps import check_format, record_loss, traced_once
 
 _FORMAT = 1
 
@@ -210,6 +210,7 @@ class MutualNet(DistributedModel):
             self._sub_passes()  # Checks the outputs before anything is traced.
         return fit_with(super().fit, partial(FreshFamily, self.family), args, kwargs)
 
+    @traced_once()
     def train_step(self, data: Any) -> dict[str, Any]:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         sizing, variables = self.family.sizing, self.trainable_weights

@@ -39,9 +39,11 @@ def draw(family: Family, step: Any) -> list[Draw]:
     passes = len(fixed) + (0 if settings.widths else settings.random_widths)
     seed = tf.stack([tf.constant(settings.seed, tf.int64), tf.cast(step, tf.int64)])
     uniform = tf.random.stateless_uniform((2, passes), seed, 0, widths * resolutions, tf.int32)
+    # One tensor for all: a constant width would get a copy of the pass that is optimised for it alone.
+    rows = tf.where(np.arange(passes) < len(fixed), tf.range(passes), uniform[0] % widths)
     draws = []
     for index in range(passes):
-        chosen = tf.fill([groups], index if index in fixed else uniform[0, index] % widths)
+        chosen = tf.fill([groups], rows[index])
         if settings.uneven and index not in fixed:
             profile = _uneven_profile(family, tf.random.fold_in(seed, index))
             chosen = tf.cast(tf.round(profile * (widths - 1)), tf.int32)

@@ -1,5 +1,7 @@
 """Bookkeeping that the training models share."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -12,6 +14,20 @@ def record_loss(model: keras.Model, loss: Any, x: Any) -> None:
     tracker = next(metric for metric in model.metrics if metric.name == "loss")
     replicas = tf.distribute.get_strategy().num_replicas_in_sync  # Each holds a share of the loss.
     tracker.update_state(loss * replicas, sample_weight=tf.shape(tree.flatten(x)[0])[0])
+
+
+@contextmanager
+def traced_once() -> Iterator[None]:
+    """A scope for a step. `tf.function` traces it twice if it sees the optimizer or a metric make variables."""
+
+    def create(next_creator: Callable[..., Any], **arguments: Any) -> Any:
+        if tf.executing_eagerly() or tf.distribute.has_strategy() or not callable(arguments["initial_value"]):
+            return next_creator(**arguments)
+        with tf.init_scope():
+            return tf.Variable(**arguments)
+
+    with tf.variable_creator_scope(create):
+        yield
 
 
 def check_format(kind: type, stored: int, current: int) -> None:

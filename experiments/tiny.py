@@ -13,7 +13,7 @@ from .training import accuracy, plain, shifted, train
 
 DATA = "cifar10"
 EPOCHS = 24
-SHARES = (0.5, 0.35)
+SHARES = (0.5,)
 """Of the reference's MACs."""
 _MODEL = (
     "https://raw.githubusercontent.com/mlcommons/tiny/25ecd962b8ba901a2f93af10697a359758f5b4ca/"

@@ -1,3 +1,7 @@
+import keras_mutualnet  # noqa: F401 (first, as users are told to, so that its choice of kernels is tested)
+
+# isort: split
+
 import keras
 import pytest
 

@@ -1,7 +1,7 @@
 """TensorFlow kernels for tensors whose sizes are known only at run time.
 
-`keras.ops` compiles convolutions with XLA when it cannot see that channel counts agree, and has no
-fused batch norm. Both cost several times the speed.
+`keras.ops` compiles convolutions with XLA when it cannot see that channel counts agree, which
+costs several times the speed.
 """
 
 from typing import Any
@@ -79,28 +79,3 @@ def covariance(rows: Any) -> tuple[Any, Any]:
 
 def add_bias(x: Any, bias: Any | None) -> Any:
     return x if bias is None else tf.nn.bias_add(x, bias)
-
-
-def batch_norm(
-    x: Any, gamma: Any | None, beta: Any | None, epsilon: float, moments: tuple[Any, Any] | None = None
-) -> tuple[Any, Any, Any]:
-    """Normalises the last axis by `moments`, or else by the batch's. Returns it, the mean and variance."""
-    rank = len(x.shape)
-    shape = tf.shape(x)
-    maps = x if rank == 4 else tf.reshape(x, [shape[0], 1, -1, keras.ops.shape(x)[-1]])
-    given_mean, given_variance = moments or (tf.constant([]), tf.constant([]))
-    y, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-        x=maps,
-        scale=tf.ones(shape[-1:]) if gamma is None else tf.cast(gamma, tf.float32),
-        offset=tf.zeros(shape[-1:]) if beta is None else tf.cast(beta, tf.float32),
-        mean=given_mean,
-        variance=given_variance,
-        epsilon=epsilon,
-        is_training=moments is None,
-    )
-    y = y if rank == 4 else tf.ensure_shape(tf.reshape(y, shape), x.shape)
-    if moments is not None:
-        return y, *moments
-    # The kernel reports the unbiased variance, and Keras keeps the biased one.
-    samples = tf.cast(tf.reduce_prod(shape[:-1]), tf.float32)
-    return y, mean, tf.where(samples > 1, variance * (samples - 1) / samples, 0.0)

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from . import kernels
+from . import kernels, norm_kernels
 
 type Weights = Mapping[str, Any]
 
@@ -71,7 +71,7 @@ def batch_normalization(
     x = ops.cast(x, layer.compute_dtype)
     is_last = layer.axis % len(x.shape) == len(x.shape) - 1
     x = x if is_last else ops.moveaxis(x, layer.axis, -1)
-    y, mean, variance = kernels.batch_norm(
+    y, mean, variance = norm_kernels.batch_norm(
         x, weights.get("gamma"), weights.get("beta"), layer.epsilon, moments
     )
     return y if is_last else ops.moveaxis(y, -1, layer.axis), mean, variance

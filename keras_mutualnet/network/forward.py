@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from ..channels import Layout
@@ -73,7 +74,7 @@ def _as_stock(layer: keras.Layer, x: Any, weights: Mapping[str, Any], training: 
         return batch_normalization(layer, x, weights, moving_statistics(layer))[0]
     y, *moments = batch_normalization(layer, x, weights)
     for variable, moment in zip((layer.moving_mean, layer.moving_variance), moments, strict=True):
-        variable.assign(variable * layer.momentum + ops.stop_gradient(moment) * (1 - layer.momentum))
+        variable.assign_sub((variable - moment) * (1 - layer.momentum))
     return y
 
 
@@ -139,30 +140,44 @@ class _Slicer:
         self._counts = None if counts is None else ops.convert_to_tensor(counts, "int32")
         self._private = private
         self._kept: dict[Layout, Any] = {}
+        self._ends: dict[tuple[int | None, ...], Any] = {}
+        self._steps: dict[int, Any] = {}
 
     def __call__(self, weight: keras.Variable) -> Any:
         value = ops.convert_to_tensor(self._private.get(id(weight), weight))
         axes = self._axes.get(id(weight), {})
-        if prefixes := {axis: self._keeps(layout) for axis, layout in axes.items() if layout.is_one_group}:
-            value = value[tuple(slice(prefixes.get(axis)) for axis in range(len(weight.shape)))]
+        if prefixes := {axis: int(each.group[0]) for axis, each in axes.items() if each.is_one_group}:
+            value = self._leading(value, tuple(map(prefixes.get, range(len(weight.shape)))))
         for axis, layout in axes.items():
             if not layout.is_one_group:
-                value = ops.take(value, self._keeps(layout), axis=axis)
+                value = ops.take(value, self._positions(layout), axis=axis)
         return value
 
     def affine(self, norm: keras.Layer) -> dict[str, Any]:
         weights = {"gamma": norm.gamma, "beta": norm.beta}
         return {name: self(weight) for name, weight in weights.items() if weight is not None}
 
-    def _keeps(self, layout: Layout) -> Any:
-        """A length if the kept channels are a prefix, and otherwise their positions."""
+    def _leading(self, value: Any, groups: tuple[int | None, ...]) -> Any:
+        """The kept channels of these groups, axis by axis. Indexing would add a dozen ops to the graph."""
+        if groups not in self._ends:
+            self._ends[groups] = tf.gather(self._counts, [group or 0 for group in groups])
+        if (rank := len(groups)) not in self._steps:
+            self._steps[rank] = tf.constant([1] * rank)
+        whole = sum(1 << axis for axis, group in enumerate(groups) if group is None)
+        steps = self._steps[rank]
+        return tf.raw_ops.StridedSlice(
+            input=value,
+            begin=steps,
+            end=self._ends[groups],
+            strides=steps,
+            begin_mask=2**rank - 1,
+            end_mask=whole,
+        )
+
+    def _positions(self, layout: Layout) -> Any:
         if layout not in self._kept:
-            counts: Any = self._counts
-            if layout.is_one_group:
-                self._kept[layout] = counts[int(layout.group[0])]
-            else:
-                is_kept = ops.less(layout.rank.astype("int32"), ops.take(counts, layout.group))
-                self._kept[layout] = ops.nonzero(is_kept)[0]
+            is_kept = ops.less(layout.rank.astype("int32"), ops.take(self._counts, layout.group))
+            self._kept[layout] = ops.nonzero(is_kept)[0]
         return self._kept[layout]
 
 

@@ -18,7 +18,7 @@ def record_loss(model: keras.Model, loss: Any, x: Any) -> None:
 
 @contextmanager
 def traced_once() -> Iterator[None]:
-    """A scope for a step. `tf.function` traces it twice if it sees the optimizer or a metric make variables."""
+    """`tf.function` traces a step twice if an optimizer or a metric makes variables in it."""
 
     def create(next_creator: Callable[..., Any], **arguments: Any) -> Any:
         if tf.executing_eagerly() or tf.distribute.has_strategy() or not callable(arguments["initial_value"]):

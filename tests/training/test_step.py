@@ -1,5 +1,7 @@
 """One step against a reference that is built from plain Keras models with copied weights."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from keras import layers
 
 import keras_mutualnet as kmn
 from keras_mutualnet.training.sandwich import WIDTH_STEP, draw
-from tests.small import assert_close, colours
+from tests.small import assert_close, cnn, colours
 from tests.topologies import randomize
 
 
@@ -153,3 +155,15 @@ def test_narrow_passes_leave_the_moving_statistics_alone():
     source(x, training=True)
     for got, expected in zip(net.model.non_trainable_weights, source.non_trainable_weights, strict=True):
         assert_close(got, expected)
+
+
+@pytest.mark.parametrize(
+    "wrap", [partial(kmn.MutualNet, resolutions=(12, 8)), lambda m: kmn.MutualLearning([m, m])]
+)
+def test_a_fit_traces_its_step_once_for_all_widths_and_batch_sizes(wrap):
+    model, traces = wrap(cnn()), []
+    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    step = model.train_step
+    model.train_step = lambda batch: traces.append(batch) or step(batch)
+    model.fit(*colours(40), batch_size=16, epochs=2, verbose=0)
+    assert (len(traces), int(model.optimizer.iterations)) == (1, 6)

@@ -24,7 +24,7 @@ def run() -> None:
 
     import keras
 
-    options = {"classes": 4, "input_shape": _IMAGES[1:]}
+    options: dict[str, Any] = {"classes": 4, "input_shape": _IMAGES[1:]}
     small = _measure(kmn.models.wide_resnet(10, 1, **options))
     large = _measure(keras.applications.EfficientNetB0(weights=None, **options))
     print(f"\nSeconds, on {_IMAGES[0]} images of {_IMAGES[1]} px")

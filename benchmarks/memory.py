@@ -12,7 +12,9 @@ _IMAGES = (4, 64, 64, 3)
 def run() -> None:
     import keras_mutualnet as kmn
 
-    net = kmn.MutualNet(kmn.models.mobilenet_v2(classes=4, input_shape=_IMAGES[1:]), resolutions=(64, 56, 48, 32))
+    net = kmn.MutualNet(
+        kmn.models.mobilenet_v2(classes=4, input_shape=_IMAGES[1:]), resolutions=(64, 56, 48, 32)
+    )
     net.compile("adam", "sparse_categorical_crossentropy")
     x, y = np.random.default_rng(0).standard_normal(_IMAGES, np.float32), np.arange(_IMAGES[0])
     peaks: dict[int, Any] = {}

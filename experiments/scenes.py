@@ -74,7 +74,7 @@ def _scene(split: Split, random: np.random.Generator) -> tuple[np.ndarray, list[
         top, left = random.integers(SIDE - side, size=2, endpoint=True)
         layer = np.zeros_like(image)
         picture = Image.fromarray(split.x[index, ..., 0]).resize((side, side), Image.Resampling.BILINEAR)
-        layer[top : top + side, left : left + side] = picture
+        layer[top : top + side, left : left + side] = np.asarray(picture)
         whole = ndimage.binary_fill_holes(layer > _DARKEST)
         visible = whole & ~taken  # Later items lie behind.
         if visible.sum() > (1 - _MOST_HIDDEN) * whole.sum():

@@ -21,10 +21,10 @@ def traced_once() -> Iterator[None]:
     """`tf.function` traces a step twice if an optimizer or a metric makes variables in it."""
 
     def create(next_creator: Callable[..., Any], **arguments: Any) -> Any:
-        if tf.executing_eagerly() or tf.distribute.has_strategy() or not callable(arguments["initial_value"]):
+        if tf.distribute.has_strategy() or not callable(arguments["initial_value"]):
             return next_creator(**arguments)
         with tf.init_scope():
-            return tf.Variable(**arguments)
+            return next_creator(**arguments | {"experimental_enable_variable_lifting": False})
 
     with tf.variable_creator_scope(create):
         yield

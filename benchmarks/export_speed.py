@@ -38,7 +38,7 @@ def serve(folder: str, scratch: Path, is_stock: bool, pipe: Connection) -> None:
             kmn.export.to_tflite(model, path, quantization="int8", calibration_data=calibration)
         return path
 
-    with ThreadPoolExecutor(1 if is_stock else os.cpu_count()) as pool:
+    with ThreadPoolExecutor(1 if is_stock else os.process_cpu_count()) as pool:
         answer(pipe, lambda job: list(pool.map(export, job)))
     kmn.export.stop_workers()
 

@@ -15,6 +15,7 @@ import keras_mutualnet as kmn
 from keras_mutualnet.datasets import Split, Splits
 
 type Record = dict[str, Any]
+type Runs = dict[str, list[Record]]
 FLOWERS = "https://storage.googleapis.com/download.tensorflow.org/example_images/flower_photos.tgz"
 _SHORT_SIZE = 128
 
@@ -73,8 +74,12 @@ class Lab:
         return json.loads(path.read_text())
 
 
-def records(folder: Path) -> dict[str, Record]:
-    return {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
+def records(folder: Path) -> Runs:
+    """Each run's records, by its name without the seed."""
+    runs: Runs = {}
+    for path in sorted(folder.glob("*.json")):
+        runs.setdefault(path.stem.partition("_seed")[0], []).append(json.loads(path.read_text()))
+    return runs
 
 
 def subset(split: Split, count: int) -> Split:

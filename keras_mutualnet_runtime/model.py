@@ -93,12 +93,14 @@ class TFLiteModel:
         Returns:
             An array, or a list of arrays for a file with several outputs.
         """
-        if isinstance(x, Mapping):
-            x = [x[spec.name] for spec in self.inputs]
-        elif len(self.inputs) == 1:
-            x = [x]
-        outputs = self.run([np.asarray(batch) for batch in x])
+        outputs = self.run(self.listed(x))
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def listed(self, x: Any) -> list[np.ndarray]:
+        """What `predict` takes, as the list that `run` takes."""
+        if isinstance(x, Mapping):
+            return [np.asarray(x[spec.name]) for spec in self.inputs]
+        return [np.asarray(batch) for batch in ([x] if len(self.inputs) == 1 else x)]
 
     def run(self, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
         """`predict` with a list of batches in and a list out, however many there are."""

@@ -51,11 +51,8 @@ class Switcher:
     def predict(self, x: Any, budget: Budget | None = None, **limits: float) -> Any:
         """Runs a batch of any image size, in the files' units, through the file that `select` gives."""
         model = self._models[self.select(budget, **limits).name]
-        batches = [x[spec.name] for spec in model.inputs] if isinstance(x, dict) else x
-        batches = batches if len(model.inputs) > 1 or isinstance(x, dict) else [x]
-        pairs = zip(batches, model.inputs, strict=True)
-        outputs = model.run([fit_to(np.asarray(batch), spec.shape[1:]) for batch, spec in pairs])
-        return outputs[0] if len(outputs) == 1 else outputs
+        pairs = zip(model.listed(x), model.inputs, strict=True)
+        return model.predict({spec.name: fit_to(batch, spec.shape[1:]) for batch, spec in pairs})
 
 
 def with_latency(row: Row, model: TFLiteModel) -> Row:

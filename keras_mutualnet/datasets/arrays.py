@@ -13,9 +13,6 @@ from keras_mutualnet.datasets.splits import chunks, take_rows
 type Arrays = dict[str, tuple[np.ndarray, np.ndarray]]
 """`(x, y)` by split."""
 
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
-"""ITU-R 601, as for image files."""
-
 
 @dataclass(frozen=True)
 class ImageArray:
@@ -42,7 +39,7 @@ class ImageArray:
             return x
         x = x.astype(np.float32) * self.scale
         if x.shape[3] > shape[2]:
-            x = x @ _LUMA
+            x = x @ data.LUMA
         x = np.rint(data.resize(x, shape[:2])).astype(np.uint8)
         return np.broadcast_to(x, (len(x), *shape))
 

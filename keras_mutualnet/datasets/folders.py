@@ -92,7 +92,7 @@ def read_folder(root: Path) -> Source:
 
     # A tiny file is parsed in Python more than decoded in C, and threads only fight over the GIL.
     tiny = statistics.median(file.size for file in files) < _TINY_FILE_BYTES
-    threads = 1 if tiny else min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = 1 if tiny else min(os.process_cpu_count() or 1, _MAX_THREADS)
     return Source(parts, labels, "".join(file.stamp for file in files), in_memory=False, threads=threads)
 
 

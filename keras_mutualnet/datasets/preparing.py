@@ -3,9 +3,8 @@
 import hashlib
 import itertools
 import math
-from collections import deque
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -63,16 +62,11 @@ def _pixels(source: Source, shape: Shape, count: int, progress: bool) -> Generat
 
 
 def _read_ahead(source: Source, shape: Shape) -> Generator[tuple[np.ndarray, list[str]]]:
-    """Chunks in order. `Executor.map` would decode everything ahead of a slow disk, into memory."""
-    pending: deque[Future[tuple[np.ndarray, list[str]]]] = deque()
+    """Chunks in order, and only a few ahead: a slow disk would let them pile up in memory."""
+    size = math.prod(shape)
+    jobs = ((part.images, rows) for part in source.parts.values() for rows in chunks(part.rows, size))
     pool = ThreadPoolExecutor(source.threads)
     try:
-        for part in source.parts.values():
-            for rows in chunks(part.rows, math.prod(shape)):
-                pending.append(pool.submit(part.images.read, rows, shape))
-                if len(pending) > 2 * source.threads:
-                    yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(lambda job: job[0].read(job[1], shape), jobs, buffersize=2 * source.threads)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -11,7 +11,7 @@ from keras_mutualnet_runtime import TFLiteModel
 from . import memory
 from .errors import ExportError
 from .int8.ops import INT8_OPS, can_quantize
-from .program import Program, layer_names
+from .program import Program, describe, layer_names
 from .scoring import Sample
 
 _ARENA_ALIGNMENT = 16
@@ -33,9 +33,9 @@ def check_ops(program: Program) -> None:
     """Raises `ExportError`, naming the layers, if an op has no int8 kernel in TFLite Micro."""
     lacking = [op for op in program.ops if not (can_quantize(op) and INT8_OPS[op.kind].micro_name)]
     if lacking:
-        uses = ", ".join(dict.fromkeys(f"{op.kind} (layer '{op.layer}')" for op in lacking))
         raise ExportError(
-            f"TFLite Micro has no int8 kernel for {uses}. Replace those layers, or use target='litert'.",
+            f"TFLite Micro has no int8 kernel for {describe(lacking)}. "
+            "Replace those layers, or use target='litert'.",
             layer_names(lacking),
         )
     for op in program.ops:

@@ -8,9 +8,6 @@ import numpy as np
 
 type PerChannel = float | Sequence[float]
 
-LUMA = (0.299, 0.587, 0.114)
-"""How red, green and blue make grey (ITU-R BT.601), as in Pillow and TensorFlow."""
-
 # Augmentation can push pixels some way out of range. Wrong units push them much further.
 _OVERSHOOT = 100
 _UNIT_RANGE_LIMIT = 1.5

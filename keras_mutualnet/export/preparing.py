@@ -15,7 +15,6 @@ from . import examples
 from .building import Job
 from .freezing import freeze, is_low_precision
 from .int8.training import QuantizationAwareTraining
-from .pixels import LUMA
 from .request import Request
 from .scoring import PROBE_COUNT, Sample, in_unit_range
 
@@ -87,7 +86,7 @@ def _noise(request: Request) -> examples.Loaded:
 
 def _model_inputs(inputs: Sequence[tf.Tensor], request: Request) -> list[tf.Tensor]:
     if request.makes_grey:
-        inputs = [tf.nn.conv2d(inputs[0], np.reshape(LUMA, (1, 1, 3, 1)).astype(np.float32), 1, "VALID")]
+        inputs = [tf.nn.conv2d(inputs[0], data.LUMA[None, None], 1, "VALID")]
     pairs = zip(inputs, request.takes_pixels, strict=True)
     return [request.pixel_map.to_model(x) if is_pixels else x for x, is_pixels in pairs]
 

@@ -138,3 +138,7 @@ class Program:
 
 def layer_names(ops: Iterable[Op]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(op.layer or op.kind for op in ops))
+
+
+def describe(ops: Iterable[Op]) -> str:
+    return ", ".join(dict.fromkeys(f"{op.kind} (layer '{op.layer}')" for op in ops))

@@ -84,8 +84,8 @@ class Sample:
         if expected.ndim == 1:
             got, expected = got[:, None], expected[:, None]
         are_probabilities = in_unit_range(expected)
-        beliefs = _probabilities(expected, are_probabilities)
-        float_class, file_class = beliefs.argmax(-1), _probabilities(got, are_probabilities).argmax(-1)
+        beliefs = as_probabilities(expected, are_probabilities)
+        float_class, file_class = beliefs.argmax(-1), as_probabilities(got, are_probabilities).argmax(-1)
         agrees = float_class == file_class
         best, second = np.moveaxis(-np.partition(-beliefs, 1)[..., :2], -1, 0)
         # What the file would lose if the float model's probabilities were right.
@@ -137,7 +137,7 @@ def in_unit_range(scores: np.ndarray) -> bool:
     return bool(scores.min() >= 0 and scores.max() <= 1 + 1e-5)
 
 
-def _probabilities(scores: np.ndarray, are_probabilities: bool) -> np.ndarray:
+def as_probabilities(scores: np.ndarray, are_probabilities: bool) -> np.ndarray:
     """At least two probabilities an example. A single unit is the second of two classes."""
     if scores.shape[-1] > 1:
         return scores if are_probabilities else special.softmax(scores, axis=-1)
@@ -160,4 +160,4 @@ def _marker(
         return lambda scores: (scores > (0.5 if are_probabilities else 0)) == labels
     else:
         return None
-    return lambda scores: _probabilities(scores, are_probabilities).argmax(-1) == classes
+    return lambda scores: as_probabilities(scores, are_probabilities).argmax(-1) == classes

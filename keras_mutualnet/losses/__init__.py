@@ -3,6 +3,7 @@
 from .distillation import Distillation, distillation_for
 from .divergences import BinaryKL, SoftmaxKL
 from .labels import as_loss, default_loss, kind_of
+from .metrics import copy_metric
 from .outputs import fit_to_labels, head_activation, logits_of, per_output
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "Distillation",
     "SoftmaxKL",
     "as_loss",
+    "copy_metric",
     "default_loss",
     "distillation_for",
     "fit_to_labels",

@@ -56,7 +56,9 @@ def pretrained(
         ConnectionError: If the weights are not in the cache and can't be downloaded.
 
     Example:
+        ```python
         model = kmn.models.pretrained("mobilenet_v2", classes=5, input_shape=(128, 128, 3))
+        ```
     """
     if name not in _SOURCES:
         raise ValueError(f"No pretrained model is named {name!r}. Choose from: {', '.join(_SOURCES)}.")

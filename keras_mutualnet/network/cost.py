@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import keras
 
 from ..channels import Counts
-from ..graph import Call, Shape, Tensor, copy_layer, sublayers
+from ..graph import Call, Shape, Tensor, copy_layer, sublayers, substitute
 from ..rules import Linear, rule_for
 from .analysis import Network, analyse
 from .forward import intercepting
@@ -95,9 +95,7 @@ def _count_by_running(call: Call, shapes: tuple[Shape, ...]) -> int:
         tensor: keras.ops.zeros((1, *shape[1:]), tensor.dtype)
         for tensor, shape in zip(call.inputs, shapes, strict=True)
     }
-    args, kwargs = keras.tree.map_structure(
-        lambda x: zeros[x] if isinstance(x, Tensor) else x, (call.args, call.kwargs)
-    )
+    args, kwargs = substitute((call.args, call.kwargs), zeros.__getitem__)
     with intercepting(
         {layer: partial(counted, layer) for layer in (twin, *sublayers(twin)) if _linear_rule(layer)}
     ):

@@ -11,7 +11,7 @@ import keras
 from keras import layers, ops, tree
 
 from ..data import resize, resize_on_device
-from ..graph import Call, Graph, Shape, Tensor, copy_layer
+from ..graph import Call, Graph, Shape, Tensor, copy_layer, substitute
 from .analysis import Network, norms_in
 
 type Resolution = int | Sequence[int] | None
@@ -283,9 +283,7 @@ def _flat_inputs(graph: Graph, x: Any) -> list[Any]:
 
 
 def _apply(call: Call, operation: keras.Operation, value: Any, training: bool) -> Any:
-    args, kwargs = tree.map_structure(
-        lambda x: value if isinstance(x, Tensor) else x, (call.args, call.kwargs)
-    )
+    args, kwargs = substitute((call.args, call.kwargs), lambda _: value)
     return operation(*args, **({"training": training} if isinstance(operation, keras.Layer) else {}) | kwargs)
 
 

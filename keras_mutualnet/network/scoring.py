@@ -8,7 +8,7 @@ import numpy as np
 from keras import tree
 
 from ..data import Examples
-from ..losses import as_loss, head_activation, kind_of, per_output
+from ..losses import as_loss, copy_metric, head_activation, kind_of, per_output
 from .objective import aligned, label_losses
 from .resolution import Sizing
 
@@ -100,9 +100,7 @@ class Scorer:
         metric = keras.metrics.get(identifier)
         if not isinstance(metric, keras.Metric):
             return lambda: keras.metrics.MeanMetricWrapper(metric, name=getattr(metric, "__name__", "metric"))
-        if type(metric) is keras.metrics.MeanMetricWrapper:
-            return lambda: keras.metrics.MeanMetricWrapper(metric._fn, name=metric.name, **metric._fn_kwargs)
-        return lambda: type(metric).from_config(metric.get_config())
+        return lambda: copy_metric(metric)
 
 
 class Tally:

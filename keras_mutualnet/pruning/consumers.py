@@ -11,11 +11,9 @@ from keras import ops
 
 from ..graph import Call
 from ..layers import kernels, narrow
+from ..layers.narrow import Weights
 from ..network import Network
 from ..rules import BatchNorm, linear
-
-type Weights = Mapping[str, Any]
-"""A call's weights by attribute name."""
 
 _MIXERS = (linear.Dense, linear.Convolution, linear.SeparableConvolution, linear.TransposedConvolution)
 

@@ -1,6 +1,5 @@
 """What each round leaves behind, in memory and on disk."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -11,7 +10,7 @@ import keras
 
 from ..channels import leading
 from ..files import PathLike, replacing, write_atomically
-from ..graph import rebuild, trace
+from ..graph import rebuild, trace, unordered_digest
 from ..network import analyse, extract
 
 _FORMAT = 1
@@ -154,14 +153,8 @@ class Checkpoints:
 
 
 def _shapes_digest(model: keras.Model) -> str:
-    return _digest(model, lambda weight: str(tuple(weight.shape)).encode())
+    return unordered_digest(str(tuple(weight.shape)).encode() for weight in model.weights)
 
 
 def _weights_digest(model: keras.Model) -> str:
-    return _digest(model, lambda weight: weight.numpy().tobytes())
-
-
-def _digest(model: keras.Model, describe: Any) -> str:
-    # Sorted, because a copy may list parallel branches in another order.
-    parts = sorted(hashlib.sha256(describe(weight)).digest() for weight in model.weights)
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+    return unordered_digest(weight.numpy().tobytes() for weight in model.weights)

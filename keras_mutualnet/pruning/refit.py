@@ -12,8 +12,7 @@ from keras import ops, tree
 
 from ..channels import Selection
 from ..data import Examples
-from ..graph import Call, Graph, Tensor
-from ..graph.structure import substitute
+from ..graph import Call, Graph, Tensor, substitute
 from ..network import select_weights
 from .consumers import Mixer, Replay
 from .least_squares import Goal, least_squares

@@ -81,7 +81,7 @@ class Exporter:
                 )
             else:
                 pending.append(row)
-        workers = min(len(pending), os.cpu_count() or 1, _MOST_WORKERS)
+        workers = min(len(pending), os.process_cpu_count() or 1, _MOST_WORKERS)
         if not workers:
             return
         export.start_workers(workers)
@@ -141,11 +141,7 @@ class Exporter:
             *(self._options.get(key) for key in ("input_range", "mean", "std"))
         )
         for batch in batches(data):
-            x = (
-                [batch.x[spec.name] for spec in file.inputs]
-                if isinstance(batch.x, dict)
-                else tree.flatten(batch.x)
-            )
+            x = file.listed(batch.x) if isinstance(batch.x, dict) else tree.flatten(batch.x)
             inputs = [fit_to(each, spec.shape[1:]) for each, spec in zip(x, file.inputs, strict=True)]
             if result.takes_pixels:
                 inputs = [pixel_map.to_pixels(each) if each.ndim == 4 else each for each in inputs]

@@ -1,6 +1,5 @@
 """All the sub-networks that one set of weights holds."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import keras
 import numpy as np
 
 from ..channels import leading
+from ..graph import unordered_digest
 from ..network import (
     Cost,
     Inference,
@@ -96,8 +96,4 @@ class Family:
             id(each) for norm in self.network.norms for each in (norm.moving_mean, norm.moving_variance)
         }
         weights = [weight for weight in self.network.graph.weights if id(weight) not in moving]
-        # Sorted, because a graph that was saved and loaded may list parallel branches in another order.
-        parts = sorted(
-            hashlib.sha256(weight.numpy().tobytes()).digest() for weight in (*weights, *self.private.values())
-        )
-        return hashlib.sha256(b"".join(parts)).hexdigest()
+        return unordered_digest(weight.numpy().tobytes() for weight in (*weights, *self.private.values()))

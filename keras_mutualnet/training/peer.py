@@ -7,6 +7,7 @@ import keras
 from keras import tree
 
 from ..graph import Call
+from ..losses import copy_metric
 from ..network import Inference, Sizing, analyse, full_pass
 
 
@@ -68,10 +69,7 @@ class _Judge(keras.Model):
 
 
 def _own_metric(metric: Any) -> Any:
-    """A metric object has state, so each peer needs its own."""
-    if type(metric) is keras.metrics.MeanMetricWrapper:  # Its config loses a function that is not registered.
-        return keras.metrics.MeanMetricWrapper(metric._fn, name=metric.name, **metric._fn_kwargs)
-    return type(metric).from_config(metric.get_config()) if isinstance(metric, keras.Metric) else metric
+    return copy_metric(metric) if isinstance(metric, keras.Metric) else metric
 
 
 def _behaviour(call: Call) -> tuple[Any, ...]:

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy import special
 
 from keras_mutualnet_runtime import TFLiteModel
 from keras_mutualnet_runtime.manifest import FILE_NAME, Manifest
 
 from ..datasets import read_image
-from ..export.scoring import in_unit_range
+from ..export.scoring import as_probabilities, in_unit_range
 from ..files import PathLike
 from .starting import Start
 
@@ -58,10 +57,7 @@ def predict(
 def probabilities(outputs: np.ndarray) -> np.ndarray:
     """A probability for each class, from probabilities, logits or a single unit."""
     scores = outputs.reshape(len(outputs), -1).astype(np.float64)
-    if scores.shape[1] == 1:
-        second = scores if in_unit_range(scores) else special.expit(scores)
-        return np.c_[1 - second, second]
-    return scores if in_unit_range(scores) else special.softmax(scores, axis=1)
+    return as_probabilities(scores, in_unit_range(scores))
 
 
 def _open(path: Path) -> TFLiteModel:

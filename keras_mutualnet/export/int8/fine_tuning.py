@@ -16,7 +16,7 @@ import tf_keras
 
 from .. import flatbuffer
 from ..errors import ExportError
-from ..program import Grid, Op, Program, Tensor, layer_names
+from ..program import Grid, Op, Program, Tensor, describe, layer_names
 from . import tensorflow_ops
 from .ops import Weights, bias_index, filter_axis, has_kernel, set_weights
 from .quantizer import Recipe, activation_grids
@@ -71,9 +71,8 @@ def _check_trainable(recipe: Recipe, program: Program) -> None:
         if op.kind not in tensorflow_ops.FUNCTIONS or not recipe.is_int8(op) or op.output.shape[:1] != (1,)
     ]
     if lacking:
-        uses = ", ".join(dict.fromkeys(f"{op.kind} (layer '{op.layer}')" for op in lacking))
         raise ExportError(
-            f"Quantization-aware training cannot simulate {uses}. Export without training=.",
+            f"Quantization-aware training cannot simulate {describe(lacking)}. Export without training=.",
             layer_names(lacking),
         )
 

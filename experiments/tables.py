@@ -1,0 +1,162 @@
+"""The tables of docs/results.md, from the recorded runs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from .lab import Record, Runs
+
+_PAPER_SAVINGS = {"vgg16": 12, "resnet50": 3.5, "mobilenet_v2": 3.5}
+_REFERENCE_FILE = (98_496, 55_984)
+"""The flash and the arena of MLPerf Tiny's own int8 file."""
+
+type Curve = dict[int, list[float]]
+"""By budget, the test accuracy of each seed."""
+
+
+def curves(runs: Runs) -> dict[str, Curve]:
+    """Of the experiment `budgets`."""
+
+    def answered(name: str, key: str = "answers") -> Curve:
+        curve: Curve = {}
+        for answer in (answer for record in runs[name] for answer in record[key]):
+            curve.setdefault(answer["budget"], []).append(answer["test"])
+        return curve
+
+    return {
+        "MutualNet": answered("mutualnet"),
+        "US-Net": answered("us_net"),
+        "US-Net+": answered("us_net", "answers_plus"),
+        "Separate": {seeds[0]["macs"]: [each["test"] for each in seeds] for seeds in _separate(runs)},
+        "S-Net": answered("s_net"),
+        "No distillation": answered("no_distillation"),
+        "Shared resolution": answered("shared_resolution"),
+    }
+
+
+def budgets(runs: Runs) -> str:
+    found = curves(runs)
+    lines = [
+        [_millions(budget), *(_percent(curve.get(budget, ())) for curve in found.values())]
+        for budget in found["MutualNet"]
+    ]
+    means = [
+        _percent(np.mean([curve[budget] for budget in found["Separate"]], 0))
+        if found["Separate"].keys() <= curve.keys()
+        else ""
+        for curve in found.values()
+    ]
+    names = ("mutualnet", "us_net", "us_net", None, "s_net", "no_distillation", "shared_resolution")
+    minutes = [_minutes(*([runs[name]] if name else _separate(runs))) for name in names]
+    totals = [["Mean at the separate networks' costs", *means], ["Training, minutes", *minutes]]
+    return _markdown(("MACs at most", *found), lines + totals)
+
+
+def boosting(runs: Runs) -> str:
+    names = {
+        "equal_epochs": "Plain, equal epochs",
+        "equal_time": "Plain, equal time",
+        "mutualnet": "MutualNet",
+    }
+    lines = [
+        (label, f"{runs[name][0]['steps']:,}", _minutes(runs[name]), _scores(runs[name]))
+        for name, label in names.items()
+    ]
+    return _markdown(("Training", "Steps", "Minutes", "Test accuracy"), lines)
+
+
+def transfer(runs: Runs) -> str:
+    lines = []
+    for seeds in _separate(runs):
+        budget = seeds[0]["macs"]
+        ours = [
+            each for record in runs["mutualnet"] for each in record["answers"] if each["budget"] == budget
+        ]
+        lines.append((_millions(budget), _shapes(seeds), _scores(seeds), _shapes(ours), _scores(ours)))
+    with_table = [{"seconds": each["seconds"] + each["table_seconds"]} for each in runs["mutualnet"]]
+    lines.append(("Minutes in all", "", _minutes(*_separate(runs)), "", _minutes(with_table)))
+    return _markdown(("MACs at most", "Separate", "Test accuracy", "MutualNet's row", "Test accuracy"), lines)
+
+
+def storage(runs: Runs) -> str:
+    lines = []
+    for name, claimed in _PAPER_SAVINGS.items():
+        original, *rounds = runs[name][0]["rounds"]
+        savings = [f"{original['params'] / each['params']:.1f}x" for each in rounds]
+        lossless = [
+            saving
+            for saving, each in zip(savings, rounds, strict=True)
+            if each["validation"] >= original["validation"]
+        ]
+        cells = [f"{_scores([each])} at {saving}" for each, saving in zip(rounds, savings, strict=True)]
+        start = (name, f"{original['params']:,}", _scores([original]))
+        lines.append((*start, *cells, (lossless or ["None"])[-1], f"{claimed}x"))
+    headings = (f"Round {number}" for number in range(1, len(rounds) + 1))
+    return _markdown(("Shape", "Parameters", "Unpruned", *headings, "Saved at no loss", "The paper"), lines)
+
+
+def tiny(runs: Runs) -> str:
+    names = {"adapted": "Adapted", "baseline": "Adapted, trained on", "pruned_0.5": "Pruned, trained on"}
+    lines = [("MLPerf Tiny's own file", "", *(f"{each:,}" for each in _REFERENCE_FILE), "", "", "")]
+    for name, label in names.items():
+        (run,) = runs[name]
+        scores = (_percent([run[key]]) for key in ("float_test", "validation", "test"))
+        lines.append(
+            (label, _millions(run["macs"]), f"{run['flash_bytes']:,}", f"{run['ram_bytes']:,}", *scores)
+        )
+    headings = (
+        "Model",
+        "MACs",
+        "Flash, bytes",
+        "Arena, bytes",
+        "Float, test",
+        "int8, validation",
+        "int8, test",
+    )
+    return _markdown(headings, lines)
+
+
+def detection(runs: Runs) -> str:
+    def cells(answer: Record) -> list[str]:
+        row = f"{_shapes([answer])}: {_millions(answer['macs'])}"
+        return [row, _percent([answer["box"]]), _percent([answer["mask"]])]
+
+    sides = [runs[name] for name in ("mutualnet", "us_net")]
+    pairs = zip(*(side[0]["answers"] for side in sides), strict=True)
+    lines = [[f"{ours['share']:.0%}", *cells(ours), *cells(theirs)] for ours, theirs in pairs]
+    lines.append(["Training, minutes", *(cell for side in sides for cell in (_minutes(side), "", ""))])
+    scores = ("Box mAP", "Mask mAP")
+    return _markdown(("Share of the MACs", "MutualNet's row", *scores, "US-Net's row", *scores), lines)
+
+
+def _separate(runs: Runs) -> list[list[Record]]:
+    found = (seeds for name, seeds in runs.items() if name.startswith("separate"))
+    return sorted(found, key=lambda seeds: seeds[0]["macs"])
+
+
+def _percent(values: Sequence[float]) -> str:
+    """The mean; for several seeds, also half their range."""
+    spread = f" ± {50 * np.ptp(values):.1f}" if len(values) > 1 else ""
+    return f"{100 * np.mean(values):.1f}{spread}" if len(values) else ""
+
+
+def _scores(seeds: Sequence[Record]) -> str:
+    return _percent([each["test"] for each in seeds])
+
+
+def _shapes(seeds: Sequence[Record]) -> str:
+    return "; ".join(dict.fromkeys(f"{each['width']:g} at {each['resolution']}" for each in seeds))
+
+
+def _minutes(*runs: Sequence[Record]) -> str:
+    return f"{sum(np.mean([each['seconds'] for each in seeds]) for seeds in runs) / 60:.1f}"
+
+
+def _millions(macs: int) -> str:
+    return f"{macs / 1e6:.3g}M"
+
+
+def _markdown(headings: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
+    return tabulate(lines, headings, "github", disable_numparse=True)

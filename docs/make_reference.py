@@ -17,6 +17,8 @@ _HEAD = """# API reference
 Made from the docstrings by `python docs/make_reference.py`. Names are as after `import keras_mutualnet as kmn`.
 """
 _LISTS = ("Args:", "Attributes:", "Raises:", "Call arguments:")
+_PLUMBING = {"check", "get_config", "listed", "of", "score_batch", "update_step", "with_defaults"}
+"""Methods that only the package itself calls."""
 _LONGEST_LINE = 110
 
 
@@ -28,19 +30,21 @@ def page() -> str:
         parts.append(f"## `{prefix}`\n\n{inspect.getdoc(module)}\n")
         for name in module.__all__:
             member = getattr(module, name)
-            if callable(member) and member.__doc__ and member not in seen:
+            is_helper = module is kmn.losses and not name.endswith("KL")
+            if callable(member) and member.__doc__ and member not in seen and not is_helper:
                 seen.add(member)
                 parts += _entries(f"{prefix}.{name}", member, "###")
     return "\n".join(parts)
 
 
 def _entries(name: str, member: Any, level: str) -> Iterator[str]:
-    call = "" if isinstance(member, property | functools.cached_property) else f"{_call(name, member)}\n\n"
+    is_error = inspect.isclass(member) and issubclass(member, Exception)
+    call = f"{_call(name, member)}\n\n" if callable(member) and not is_error else ""
     yield f"{level} `{name}`\n\n{call}{_markdown(inspect.cleandoc(member.__doc__))}\n"
     for key in vars(member) if inspect.isclass(member) else ():
         inner = getattr(member, key, None)
         is_code = inspect.isroutine(inner) or isinstance(inner, property | functools.cached_property)
-        if is_code and not key.startswith("_") and inner.__doc__:
+        if is_code and not key.startswith("_") and key not in _PLUMBING and inner.__doc__:
             yield from _entries(f"{member.__name__}.{key}", inner, "####")
 
 

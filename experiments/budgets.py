@@ -26,6 +26,8 @@ _MUTUALNET = {"width_range": (0.25, 1.0), "resolutions": RESOLUTIONS}
 _FAMILIES: dict[str, dict[str, Any]] = {
     "mutualnet": _MUTUALNET,
     "us_net": {"width_range": (_US_NET_WIDTH, 1.0)},
+    "summed": {**_MUTUALNET, "narrow_weight": 1},
+    "us_net_summed": {"width_range": (_US_NET_WIDTH, 1.0), "narrow_weight": 1},
     "s_net": {"widths": (0.25, 0.5, 0.75, 1.0)},
     "no_distillation": {**_MUTUALNET, "distillation": "labels"},
     "shared_resolution": {**_MUTUALNET, "shared_resolution": True},
@@ -55,7 +57,7 @@ def run(lab: Lab) -> None:
 
         began = time.process_time()
         record |= {"answers": answered(None), "table_seconds": round(time.process_time() - began, 1)}
-        return record | ({"answers_plus": answered(RESOLUTIONS)} if name == "us_net" else {})
+        return record | ({"answers_plus": answered(RESOLUTIONS)} if name.startswith("us_net") else {})
 
     def separate(width: float, resolution: int, seed: int) -> Record:
         net = plain(five_layers(width, resolution))
@@ -67,7 +69,7 @@ def run(lab: Lab) -> None:
             lab.once(f"{name}_seed{seed}", partial(family, name, seed), seed)
         for width, side in lab.scaled(SEPARATE, SEPARATE[:1]):
             lab.once(f"separate_{width:g}_{side}_seed{seed}", partial(separate, width, side, seed), seed)
-    for name in lab.scaled(("s_net", "no_distillation", "shared_resolution"), ()):
+    for name in lab.scaled(("summed", "us_net_summed", "s_net", "no_distillation", "shared_resolution"), ()):
         lab.once(f"{name}_seed0", partial(family, name, 0))
 
 

@@ -15,7 +15,7 @@ from .training import train
 
 DATA = "fashion_mnist"
 SCENES = (10_000, 500, 1000)
-EPOCHS = 6
+EPOCHS = 4
 SHARES = (1, 0.5, 0.25, 0.12, 0.06)
 """Of the full network's MACs."""
 _BATCH_SIZE = 32

@@ -61,7 +61,11 @@ class Detection:
 
 def detect(model: keras.Model, images: np.ndarray) -> list[list[Detection]]:
     """What a plain model finds in scenes, at any resolution of its own."""
-    maps = model.predict(tf.image.resize(images, model.inputs[0].shape[1:3], antialias=True), verbose=0)
+    resized = tf.image.resize(images, model.inputs[0].shape[1:3], antialias=True)
+    return items_in(model.predict(resized, verbose=0))
+
+
+def items_in(maps: dict[str, Any]) -> list[list[Detection]]:
     classes = tf.image.resize(maps["classes"], (SIDE, SIDE)).numpy()
     edges = tf.image.resize(maps["boxes"], cell_centres().shape[:2]) * OUTWARDS * SIDE + cell_centres()
     return list(map(_items, classes, tf.image.resize(edges, (SIDE, SIDE), "nearest").numpy(), strict=True))

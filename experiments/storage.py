@@ -11,8 +11,8 @@ from .training import BATCH_SIZE, accuracy, plain, shifted, train
 
 DATA = "cifar10"
 IMAGES = 5000
-EPOCHS = 20
-EPOCHS_PER_ROUND = 4
+EPOCHS = 15
+EPOCHS_PER_ROUND = 3
 """A fifth of the first training, as in the paper."""
 ROUNDS = 4
 SHAPES = {

@@ -12,7 +12,7 @@ from .networks import five_layers
 from .training import accuracy, plain, shifted, train
 
 DATA = "cifar10"
-EPOCHS = 24
+EPOCHS = 20
 SHARES = (0.5,)
 """Of the reference's MACs."""
 _MODEL = (

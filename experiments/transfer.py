@@ -19,7 +19,7 @@ SEPARATE = ((1.0, 128), (0.7, 112), (0.5, 96), (0.35, 64))
 _RESOLUTIONS = (128, 112, 96, 64)
 _BATCH_SIZE = 32
 _RATE = 0.002
-_TRAINING_SHARE = 0.88
+_TRAINING_SHARE = 0.85
 """Of MutualNet's time. Its table must fit in the rest."""
 
 

@@ -51,6 +51,7 @@ class Recipe:
         resolutions: For `MutualNet`. The first is the model's input size.
         width_range: For `MutualNet`.
         keep: For `MutualNet`: the layers of this package's backbone that are never slimmed.
+        narrow_weight: For `MutualNet`. The paper sums the passes.
         final_learning_rate: Where the cosine ends.
         momentum: The Nesterov momentum.
     """
@@ -62,6 +63,7 @@ class Recipe:
     resolutions: tuple[int, ...]
     width_range: tuple[float, float] = (1.0, 1.0)
     keep: tuple[str, ...] = ()
+    narrow_weight: float = 1.0
     final_learning_rate: float = 0.0
     momentum: float = 0.9
 

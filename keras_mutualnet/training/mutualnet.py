@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,7 @@ from .sandwich import SubPasses, after, dense
 from .settings import Settings
 from .steps import check_format, record_loss, traced_once
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 @keras.saving.register_keras_serializable(package="keras_mutualnet")
@@ -42,8 +42,8 @@ class MutualNet(DistributedModel):
 
     Each step runs the full network at the top resolution against the labels. Then the smallest
     width and two random ones, each at a random resolution, learn to match its output. The
-    optimizer takes one step with the sum of the gradients. `predict` and `evaluate` use the full
-    network; `extract` gives the others.
+    optimizer takes one step on the full network's loss plus the mean of theirs. `predict` and
+    `evaluate` use the full network; `extract` gives the others.
 
     Example:
 
@@ -68,6 +68,8 @@ class MutualNet(DistributedModel):
             `"softmax"`, `"sigmoid"`, any Keras loss against the full network's output, `"labels"`
             or `"none"`. For several outputs, a list or a dict. Default: `"auto"`, or `"labels"`
             with `widths`.
+        narrow_weight: The weight of each narrow pass's loss. 1 sums them, as the paper does, which
+            learns more slowly. Default: one over their number, or 1 with `widths`.
         seed: Fixes the widths and resolutions that are drawn.
 
     Reference: Yang et al., "MutualNet: Adaptive ConvNet via Mutual Learning from Network Width
@@ -87,6 +89,7 @@ class MutualNet(DistributedModel):
         uneven: bool = False,
         shared_resolution: bool = False,
         distillation: Any = None,
+        narrow_weight: float | None = None,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
@@ -106,8 +109,11 @@ class MutualNet(DistributedModel):
             uneven=uneven,
             shared_resolution=shared_resolution,
             distillation=("labels" if fixed else "auto") if distillation is None else distillation,
+            narrow_weight=1.0 if narrow_weight is None else narrow_weight,
             seed=seed,
         )
+        if narrow_weight is None and not fixed:
+            settings = replace(settings, narrow_weight=1 / (1 + random_widths))
         network = analyse(copy, keep)
         network.require_slimmable(warn=not is_loaded)
         _refuse_opaque_norms(network.norms)
@@ -276,6 +282,7 @@ class MutualNet(DistributedModel):
     def from_config(cls, config: dict[str, Any]) -> MutualNet:
         config = dict(config)
         check_format(cls, config.pop("format"), _FORMAT)
+        config.setdefault("narrow_weight", 1.0)  # Format 1 has none, and was trained on the sum.
         return cls(**keras.saving.deserialize_keras_object(config), _is_loaded=True)
 
 

@@ -119,7 +119,7 @@ class SubPasses:
                 counts, private = tf.gather(self._table, widths, batch_dims=1), family.private_row(widths[0])
                 students = tree.flatten(narrow_pass(sizing, resized, counts, training=True, private=private))
                 terms = [each.weight * ops.cast(learn(each, students), "float32") for each in self._lessons]
-                loss = tf.add_n(terms)
+                loss = family.settings.narrow_weight * tf.add_n(terms)
                 scaled = scale_loss(loss)
             return loss, dense(tape.gradient(scaled, variables))
 

@@ -24,6 +24,7 @@ class Settings:
     uneven: bool
     shared_resolution: bool
     distillation: Any
+    narrow_weight: float
     seed: int
 
     def __post_init__(self) -> None:
@@ -54,6 +55,11 @@ class Settings:
             raise ValueError(
                 f"`random_widths` must be a whole number from 0 to {_MOST_PASSES}. "
                 f"Received: random_widths={self.random_widths}"
+            )
+        if not (isinstance(self.narrow_weight, numbers.Real) and 0 < self.narrow_weight < np.inf):
+            raise ValueError(
+                "`narrow_weight` must be a number above 0, such as 1 for the paper's step. "
+                f"Received: narrow_weight={self.narrow_weight!r}"
             )
 
     def grid(self, step: float) -> tuple[float, ...]:

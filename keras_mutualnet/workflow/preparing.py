@@ -13,6 +13,7 @@ from keras_mutualnet_runtime import Budget
 from ..data import sample
 from ..datasets import Splits
 from ..graph import rebuild, sublayers, trace
+from ..models import RECIPES
 from ..network import Sizing, analyse, sort_channels
 from ..network.objective import label_losses
 from ..search import plan
@@ -82,6 +83,7 @@ def prepare(
         divisor=settings.divisor,
         keep=settings.keep or (),
         uneven=settings.uneven,
+        narrow_weight=RECIPES[settings.recipe].narrow_weight if settings.recipe else None,
         seed=settings.seed,
         dtype=settings.mixed_precision,
     )

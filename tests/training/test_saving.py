@@ -80,3 +80,24 @@ def test_a_file_from_a_later_release_asks_for_an_upgrade(tmp_path):
             new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
     with pytest.raises(ValueError, match="Upgrade keras-mutualnet"):
         keras.saving.load_model(tmp_path / "new.keras")
+
+
+def test_a_network_of_format_1_opens_and_goes_on_summing_its_passes(tmp_path):
+    nets = {weight: kmn.MutualNet(cnn(), divisor=2, narrow_weight=weight) for weight in (None, 0.5)}
+    for weight, net in nets.items():
+        net.save(tmp_path / f"{weight}.keras")
+    with zipfile.ZipFile(tmp_path / "None.keras") as new, zipfile.ZipFile(tmp_path / "old.keras", "w") as old:
+        stored = json.loads(new.read("config.json"))
+        del stored["config"]["narrow_weight"]
+        stored["config"]["format"] = 1
+        for name in new.namelist():
+            old.writestr(name, json.dumps(stored) if name == "config.json" else new.read(name))
+    loaded = {name: keras.saving.load_model(tmp_path / f"{name}.keras") for name in ("old", "None", "0.5")}
+    assert [each.family.settings.narrow_weight for each in loaded.values()] == [1, 1 / 3, 0.5]
+    assert all(map(np.array_equal, loaded["old"].get_weights(), nets[None].get_weights(), strict=True))
+
+
+@pytest.mark.parametrize("weight", [0, -1, float("nan"), "mean"])
+def test_a_narrow_weight_that_is_no_positive_number_is_refused(weight):
+    with pytest.raises(ValueError, match="`narrow_weight` must be a number above 0"):
+        kmn.MutualNet(cnn(), narrow_weight=weight)

@@ -75,6 +75,7 @@ def drawn(net, step=0):
 
 SETTINGS = {
     "MutualNet": {"resolutions": (12, 10, 8, 6), "seed": 3},
+    "the paper's sum": {"resolutions": (12, 10, 8, 6), "narrow_weight": 1},
     "US-Net": {"resolutions": (12,), "width_range": (0.05, 1.0)},
     "boosting": {"resolutions": (12, 10, 8, 6), "width_range": (0.9, 1.0), "seed": 1},
     "uneven": {"resolutions": (12, 8), "uneven": True},
@@ -83,7 +84,7 @@ SETTINGS = {
 
 
 @pytest.mark.parametrize(("name", "eager"), [*((name, False) for name in SETTINGS), ("MutualNet", True)])
-def test_a_step_equals_the_sum_of_four_plain_passes(name, eager):
+def test_a_step_equals_the_weighted_sum_of_four_plain_passes(name, eager):
     source, (x, y) = randomize(build(40, 80)), colours(8)
     weights = np.linspace(0.5, 2, 8, dtype="float32")
     net, loss, gradients = stepped(source, x, y, weights, eager, **SETTINGS[name])
@@ -92,9 +93,10 @@ def test_a_step_equals_the_sum_of_four_plain_passes(name, eager):
     lesson = cross_entropy(y, weights) if name == "no distillation" else divergence(passes[0][1], weights)
     passes += [plain_pass(source, widths, side, x, lesson) for widths, side in drawn(net)]
     assert len(passes) == 4 and set(drawn(net)[0][0]) == {net.width_range[0]}
-    assert loss == pytest.approx(sum(each[0] for each in passes), rel=1e-5)
+    shares = [1, *[SETTINGS[name].get("narrow_weight", 1 / 3)] * 3]
+    assert loss == pytest.approx(np.dot(shares, [each[0] for each in passes]), rel=1e-5)
     for got, *parts in zip(gradients, *(each[2] for each in passes), strict=True):
-        np.testing.assert_allclose(got, sum(parts), atol=2e-5)
+        np.testing.assert_allclose(got, np.tensordot(shares, parts, 1), atol=2e-5)
 
 
 def test_s_net_trains_every_width_on_labels_with_its_own_batch_norm():

@@ -19,7 +19,7 @@ SEPARATE = ((1.0, 128), (0.7, 112), (0.5, 96), (0.35, 64))
 _RESOLUTIONS = (128, 112, 96, 64)
 _BATCH_SIZE = 32
 _RATE = 0.002
-_TRAINING_SHARE = 0.85
+_TRAINING_SHARE = 0.94
 """Of MutualNet's time. Its table must fit in the rest."""
 
 
@@ -45,7 +45,12 @@ def run(lab: Lab) -> None:
         record = train(net, batches(seed), training.x, _RATE, seconds=seconds)
         began = time.process_time()
         table = kmn.QueryTable.measure(
-            net, training.x, (validation.x, validation.y), calibration_size=256, progress=False
+            net,
+            training.x,
+            (validation.x, validation.y),
+            widths=[width for width, _ in SEPARATE],
+            calibration_size=256,
+            progress=False,
         )
         record["table_seconds"] = round(time.process_time() - began, 1)
         return {**record, "answers": answers(table, [other["macs"] for other in others], test)}

@@ -14,6 +14,7 @@ from ..data import Data, sample
 from ..layers import SlimmableBatchNormalization
 from ..network import (
     CALIBRATION_SIZE,
+    Network,
     Resolution,
     Sizing,
     SubNetwork,
@@ -42,8 +43,8 @@ class MutualNet(DistributedModel):
 
     Each step runs the full network at the top resolution against the labels. Then the smallest
     width and two random ones, each at a random resolution, learn to match its output. The
-    optimizer takes one step on the full network's loss plus the mean of theirs. `predict` and
-    `evaluate` use the full network; `extract` gives the others.
+    optimizer takes one step for all four. `predict` and `evaluate` use the full network; `extract`
+    gives the others.
 
     Example:
 
@@ -68,8 +69,8 @@ class MutualNet(DistributedModel):
             `"softmax"`, `"sigmoid"`, any Keras loss against the full network's output, `"labels"`
             or `"none"`. For several outputs, a list or a dict. Default: `"auto"`, or `"labels"`
             with `widths`.
-        narrow_weight: The weight of each narrow pass's loss. 1 sums them, as the paper does, which
-            learns more slowly. Default: one over their number, or 1 with `widths`.
+        narrow_weight: The weight of each narrow pass's loss. Default: 1, as in the paper, for a
+            trained model or with `widths`. From scratch, where that slows learning, one over their number.
         seed: Fixes the widths and resolutions that are drawn.
 
     Reference: Yang et al., "MutualNet: Adaptive ConvNet via Mutual Learning from Network Width
@@ -112,9 +113,9 @@ class MutualNet(DistributedModel):
             narrow_weight=1.0 if narrow_weight is None else narrow_weight,
             seed=seed,
         )
-        if narrow_weight is None and not fixed:
-            settings = replace(settings, narrow_weight=1 / (1 + random_widths))
         network = analyse(copy, keep)
+        if narrow_weight is None and not fixed and not _is_trained(network):
+            settings = replace(settings, narrow_weight=1 / (1 + random_widths))
         network.require_slimmable(warn=not is_loaded)
         _refuse_opaque_norms(network.norms)
         low = settings.width_range[0]
@@ -284,6 +285,12 @@ class MutualNet(DistributedModel):
         check_format(cls, config.pop("format"), _FORMAT)
         config.setdefault("narrow_weight", 1.0)  # Format 1 has none, and was trained on the sum.
         return cls(**keras.saving.deserialize_keras_object(config), _is_loaded=True)
+
+
+def _is_trained(network: Network) -> bool:
+    """Moving means start at zero, and so do biases, which must tell if there is no batch norm."""
+    biases = (weight for weight in network.graph.weights if weight.name == "bias")
+    return any(weight.numpy().any() for weight in [norm.moving_mean for norm in network.norms] or biases)
 
 
 def _refuse_opaque_norms(norms: Sequence[keras.Layer]) -> None:

@@ -83,18 +83,18 @@ def test_a_file_from_a_later_release_asks_for_an_upgrade(tmp_path):
 
 
 def test_a_network_of_format_1_opens_and_goes_on_summing_its_passes(tmp_path):
-    nets = {weight: kmn.MutualNet(cnn(), divisor=2, narrow_weight=weight) for weight in (None, 0.5)}
+    nets = {weight: kmn.MutualNet(cnn(), divisor=2, narrow_weight=weight) for weight in (0.25, 0.5)}
     for weight, net in nets.items():
         net.save(tmp_path / f"{weight}.keras")
-    with zipfile.ZipFile(tmp_path / "None.keras") as new, zipfile.ZipFile(tmp_path / "old.keras", "w") as old:
+    with zipfile.ZipFile(tmp_path / "0.25.keras") as new, zipfile.ZipFile(tmp_path / "old.keras", "w") as old:
         stored = json.loads(new.read("config.json"))
         del stored["config"]["narrow_weight"]
         stored["config"]["format"] = 1
         for name in new.namelist():
             old.writestr(name, json.dumps(stored) if name == "config.json" else new.read(name))
-    loaded = {name: keras.saving.load_model(tmp_path / f"{name}.keras") for name in ("old", "None", "0.5")}
-    assert [each.family.settings.narrow_weight for each in loaded.values()] == [1, 1 / 3, 0.5]
-    assert all(map(np.array_equal, loaded["old"].get_weights(), nets[None].get_weights(), strict=True))
+    loaded = {name: keras.saving.load_model(tmp_path / f"{name}.keras") for name in ("old", "0.5")}
+    assert [each.family.settings.narrow_weight for each in loaded.values()] == [1, 0.5]
+    assert all(map(np.array_equal, loaded["old"].get_weights(), nets[0.25].get_weights(), strict=True))
 
 
 @pytest.mark.parametrize("weight", [0, -1, float("nan"), "mean"])

@@ -75,7 +75,7 @@ def drawn(net, step=0):
 
 SETTINGS = {
     "MutualNet": {"resolutions": (12, 10, 8, 6), "seed": 3},
-    "the paper's sum": {"resolutions": (12, 10, 8, 6), "narrow_weight": 1},
+    "weighted": {"resolutions": (12, 10, 8, 6), "narrow_weight": 0.3},
     "US-Net": {"resolutions": (12,), "width_range": (0.05, 1.0)},
     "boosting": {"resolutions": (12, 10, 8, 6), "width_range": (0.9, 1.0), "seed": 1},
     "uneven": {"resolutions": (12, 8), "uneven": True},
@@ -93,10 +93,24 @@ def test_a_step_equals_the_weighted_sum_of_four_plain_passes(name, eager):
     lesson = cross_entropy(y, weights) if name == "no distillation" else divergence(passes[0][1], weights)
     passes += [plain_pass(source, widths, side, x, lesson) for widths, side in drawn(net)]
     assert len(passes) == 4 and set(drawn(net)[0][0]) == {net.width_range[0]}
-    shares = [1, *[SETTINGS[name].get("narrow_weight", 1 / 3)] * 3]
+    shares = [1, *[SETTINGS[name].get("narrow_weight", 1)] * 3]
     assert loss == pytest.approx(np.dot(shares, [each[0] for each in passes]), rel=1e-5)
     for got, *parts in zip(gradients, *(each[2] for each in passes), strict=True):
         np.testing.assert_allclose(got, np.tensordot(shares, parts, 1), atol=2e-5)
+
+
+@pytest.mark.parametrize("norm", [True, False])
+def test_narrow_passes_are_averaged_from_scratch_and_summed_for_a_trained_model(norm):
+    trained = cnn(norm=norm)
+    untrained = keras.models.clone_model(trained)
+    cases = [
+        (trained, {}),
+        (untrained, {}),
+        (untrained, {"random_widths": 1}),
+        (untrained, {"widths": (0.5, 1)}),
+    ]
+    weights = [kmn.MutualNet(model, **options).get_config()["narrow_weight"] for model, options in cases]
+    assert weights == [1, 1 / 3, 1 / 2, 1]
 
 
 def test_s_net_trains_every_width_on_labels_with_its_own_batch_norm():

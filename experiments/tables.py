@@ -98,7 +98,11 @@ def storage(runs: Runs) -> str:
 
 
 def tiny(runs: Runs) -> str:
-    names = {"adapted": "Adapted", "baseline": "Adapted, trained on", "pruned_0.5": "Pruned, trained on"}
+    names = {
+        "adapted": "Adapted",
+        "baseline": "Adapted, trained on",
+        "smaller": "At 24 px, pruned, trained on",
+    }
     lines = [("MLPerf Tiny's own file", "", *(f"{each:,}" for each in _REFERENCE_FILE), "", "", "")]
     for name, label in names.items():
         (run,) = runs[name]

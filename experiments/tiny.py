@@ -1,5 +1,6 @@
 """E: a smaller int8 file for MLPerf Tiny's ResNet-8."""
 
+from collections.abc import Callable
 from functools import cache, partial
 
 import keras
@@ -12,15 +13,14 @@ from .networks import five_layers
 from .training import accuracy, plain, shifted, train
 
 DATA = "cifar10"
-EPOCHS = 20
-SHARES = (0.5,)
-"""Of the reference's MACs."""
+EPOCHS = 12
+_RESOLUTION = 24
 _MODEL = (
     "https://raw.githubusercontent.com/mlcommons/tiny/25ecd962b8ba901a2f93af10697a359758f5b4ca/"
     "benchmark/training/image_classification/trained_models/pretrainedResnet.h5"
 )
 _BATCH_SIZE = 64
-_RATE = 0.005
+_RATE = 0.001
 
 
 def run(lab: Lab) -> None:
@@ -62,17 +62,18 @@ def run(lab: Lab) -> None:
         lab.needed("adapted", adapt)
         return kmn.models.load(lab.folder / "adapted.keras")
 
-    def trained_on(name: str, share: float) -> Record:
-        model = adapted()
-        if share < 1:
-            model = kmn.prune(model, training.x, max_macs=share * kmn.count_cost(model).macs, divisor=4)
-        net = plain(model)
-        record = train(net, shifted(training, 1, _BATCH_SIZE), training.x, _RATE, steps=steps)
+    def smaller() -> keras.Model:
+        low = kmn.MutualNet(adapted(), (1.0, 1.0)).extract(1.0, _RESOLUTION, calibration_data=training.x)
+        return kmn.prune(low, training.x, max_macs=kmn.count_cost(adapted()).macs / 2, divisor=4)
+
+    def trained_on(name: str, start: Callable[[], keras.Model]) -> Record:
+        net, batches = plain(start()), shifted(training, 1, _BATCH_SIZE)
+        record = train(net, batches, training.x, _RATE, steps=steps, optimizer=keras.optimizers.Adam())
         return record | exported(name, net.extract())
 
-    for share in lab.scaled((*SHARES, 1), SHARES[:1]):
-        name = f"pruned_{share:g}" if share < 1 else "baseline"
-        lab.once(name, partial(trained_on, name, share))
+    lab.once("smaller", partial(trained_on, "smaller", smaller))
+    if not lab.is_short:
+        lab.once("baseline", partial(trained_on, "baseline", adapted))
 
 
 def _reference(lab: Lab) -> keras.Model:

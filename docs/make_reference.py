@@ -14,7 +14,7 @@ import keras_mutualnet as kmn
 PAGE = Path(__file__).with_name("reference.md")
 _HEAD = """# API reference
 
-Made from the docstrings by `python docs/make_reference.py`. Names are as after `import keras_mutualnet as kmn`.
+From the docstrings, by `python docs/make_reference.py`. Names are as after `import keras_mutualnet as kmn`.
 """
 _LISTS = ("Args:", "Attributes:", "Raises:", "Call arguments:")
 _PLUMBING = {"check", "get_config", "listed", "of", "score_batch", "update_step", "with_defaults"}

@@ -45,7 +45,7 @@ def run(lab: Lab) -> None:
             row = table.best(max_macs=share * kmn.count_cost(model).macs)
             scores = mean_average_precision(test.items, detect(table.extract(row), test.x))
             costs = {"width": row.width, "resolution": row.resolution, "macs": row.macs}
-            answers.append({"share": share, **costs, "validation_loss": round(row.accuracy, 4), **scores})
+            answers.append({"share": share, **costs, "pixel_accuracy": round(row.accuracy, 4), **scores})
         return {**record, "answers": answers}
 
     for name in lab.scaled(list(_FAMILIES), ["mutualnet"]):

@@ -2,8 +2,14 @@ import keras_mutualnet  # noqa: F401 (first, as users are told to, so that its c
 
 # isort: split
 
+import os
+
 import keras
 import pytest
+
+# Behind a cache this can be set to years, on which the Hub's HTTP library sometimes overflows.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 
 @pytest.fixture(autouse=True)

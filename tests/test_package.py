@@ -9,7 +9,7 @@ import pytest
 from tests.processes import ROOT
 
 LEVELS = [
-    ["keras_mutualnet_runtime", "files", "backend"],
+    ["keras_mutualnet_runtime", "files", "figures", "backend"],
     ["channels", "graph", "data", "models"],
     ["layers", "losses", "datasets", "export"],
     ["rules"],

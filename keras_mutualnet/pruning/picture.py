@@ -13,7 +13,7 @@ from .readings import map_readings, watch
 from .survey import Survey
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from ..figures import Figure
 
 _PAIRS = 6
 _CANDIDATE_EXAMPLES = 32
@@ -46,7 +46,7 @@ def plot_similarity(
         layer: The name of a layer whose output channels can be pruned.
         ratio, threshold, max_macs, max_params, method, keep, loss, **options: As in `prune`.
     """
-    from matplotlib.figure import Figure  # Slow to import, and seldom needed.
+    from ..figures import Figure  # Slow to import, and seldom needed.
 
     amount, cutter = Amount(ratio, threshold, max_macs, max_params), Cutter.of(method, keep, **options)
     sizing, examples = cutter.prepare(model, data)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps, ticker
-from matplotlib.figure import Figure
 
 from keras_mutualnet_runtime import Budget, Row
 from keras_mutualnet_runtime.budgets import frontier
 
+from ..figures import Figure
 from .display import resolution_label, short
 
 _AXES = {

@@ -103,6 +103,7 @@ def test_csv_frame_html_and_plots_hold_the_rows(table, tmp_path):
     assert list(curves["Resolution 8"].get_ydata()) == [row.accuracy for row in table if row.resolution == 8]
     assert curves["Budget"].get_xdata()[0] == 5e4
     assert table.plot_grid().axes[0].images[0].get_array()[0, 0] == table[0].accuracy
+    assert table.plot()._repr_png_().startswith(b"\x89PNG")  # What a notebook shows.
 
 
 @pytest.mark.parametrize(

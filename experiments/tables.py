@@ -15,25 +15,25 @@ _REFERENCE_FILE = (98_496, 55_984)
 type Curve = dict[int, list[float]]
 """By budget, the test accuracy of each seed."""
 
+_FAMILIES = {
+    "MutualNet": ("mutualnet", "answers"),
+    "US-Net": ("us_net", "answers"),
+    "US-Net+": ("us_net", "answers_plus"),
+    "MutualNet, summed": ("summed", "answers"),
+    "US-Net, summed": ("us_net_summed", "answers"),
+    "S-Net": ("s_net", "answers"),
+    "No distillation": ("no_distillation", "answers"),
+    "Shared resolution": ("shared_resolution", "answers"),
+}
+
 
 def curves(runs: Runs) -> dict[str, Curve]:
-    """Of the experiment `budgets`."""
-
-    def answered(name: str, key: str = "answers") -> Curve:
-        curve: Curve = {}
-        for answer in (answer for record in runs[name] for answer in record[key]):
-            curve.setdefault(answer["budget"], []).append(answer["test"])
-        return curve
-
-    return {
-        "MutualNet": answered("mutualnet"),
-        "US-Net": answered("us_net"),
-        "US-Net+": answered("us_net", "answers_plus"),
-        "Separate": {seeds[0]["macs"]: [each["test"] for each in seeds] for seeds in _separate(runs)},
-        "S-Net": answered("s_net"),
-        "No distillation": answered("no_distillation"),
-        "Shared resolution": answered("shared_resolution"),
-    }
+    """Of the experiment `budgets`, for the runs that are done."""
+    found = {"Separate": {seeds[0]["macs"]: [each["test"] for each in seeds] for seeds in _separate(runs)}}
+    for label, (name, key) in _FAMILIES.items():
+        for answer in (answer for record in runs.get(name, ()) for answer in record[key]):
+            found.setdefault(label, {}).setdefault(answer["budget"], []).append(answer["test"])
+    return found
 
 
 def budgets(runs: Runs) -> str:
@@ -48,9 +48,8 @@ def budgets(runs: Runs) -> str:
         else ""
         for curve in found.values()
     ]
-    names = ("mutualnet", "us_net", "us_net", None, "s_net", "no_distillation", "shared_resolution")
-    minutes = [_minutes(*([runs[name]] if name else _separate(runs))) for name in names]
-    totals = [["Mean at the separate networks' costs", *means], ["Training, minutes", *minutes]]
+    minutes = [_minutes(*_separate(runs)), *(_minutes(runs[_FAMILIES[each][0]]) for each in list(found)[1:])]
+    totals = [["Mean at the separate ones' costs", *means], ["Training, minutes", *minutes]]
     return _markdown(("MACs at most", *found), lines + totals)
 
 
@@ -104,8 +103,7 @@ def tiny(runs: Runs) -> str:
         "smaller": "At 24 px, pruned, trained on",
     }
     lines = [("MLPerf Tiny's own file", "", *(f"{each:,}" for each in _REFERENCE_FILE), "", "", "")]
-    for name, label in names.items():
-        (run,) = runs[name]
+    for label, (run,) in ((label, runs[name]) for name, label in names.items() if name in runs):
         scores = (_percent([run[key]]) for key in ("float_test", "validation", "test"))
         lines.append(
             (label, _millions(run["macs"]), f"{run['flash_bytes']:,}", f"{run['ram_bytes']:,}", *scores)

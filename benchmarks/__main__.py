@@ -12,9 +12,9 @@ from functools import partial
 
 from absl import app, flags
 
-from . import calls, depth, export_speed, memory, step, table
+from . import calls, depth, export_speed, step, table
 
-ALL = [*step.JOBS, "table", "export", "depth", "calls", "memory", "start"]
+ALL = [*step.JOBS, "table", "export", "depth", "calls", "start"]
 PARTS = flags.DEFINE_list("parts", ALL, "What to measure.")
 RUN = flags.DEFINE_string("run", None, "A finished run of MobileNetV2, for the parts `table` and `export`.")
 STEPS = flags.DEFINE_integer("steps", 6, "Timed training steps for each side.", lower_bound=1)
@@ -45,8 +45,6 @@ def main(argv: list[str]) -> None:
                 depth.run()
             case "calls":
                 calls.run()
-            case "memory":
-                memory.run()
             case "start":
                 start()
             case network:

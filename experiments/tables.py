@@ -81,7 +81,7 @@ def transfer(runs: Runs) -> str:
 
 def storage(runs: Runs) -> str:
     lines = []
-    for name, claimed in _PAPER_SAVINGS.items():
+    for name in filter(runs.get, _PAPER_SAVINGS):
         original, *rounds = runs[name][0]["rounds"]
         savings = [f"{original['params'] / each['params']:.1f}x" for each in rounds]
         lossless = [
@@ -91,7 +91,7 @@ def storage(runs: Runs) -> str:
         ]
         cells = [f"{_scores([each])} at {saving}" for each, saving in zip(rounds, savings, strict=True)]
         start = (name, f"{original['params']:,}", _scores([original]))
-        lines.append((*start, *cells, (lossless or ["None"])[-1], f"{claimed}x"))
+        lines.append((*start, *cells, (lossless or ["None"])[-1], f"{_PAPER_SAVINGS[name]}x"))
     headings = (f"Round {number}" for number in range(1, len(rounds) + 1))
     return _markdown(("Shape", "Parameters", "Unpruned", *headings, "Saved at no loss", "The paper"), lines)
 

@@ -12,7 +12,6 @@ DATA = "cifar10"
 SEEDS = (0,)
 EPOCHS = 20
 IMAGES = 5000
-"""Few enough for the network to overfit, as the paper's do on the whole set."""
 _RATE = 0.01
 
 

@@ -43,7 +43,7 @@ def budgets(runs: Runs) -> str:
         for budget in found["MutualNet"]
     ]
     means = [
-        _percent(np.mean([curve[budget] for budget in found["Separate"]], 0))
+        _percent(np.mean([curve[budget] for budget in found["Separate"]], 0).tolist())
         if found["Separate"].keys() <= curve.keys()
         else ""
         for curve in found.values()

@@ -37,7 +37,7 @@ _FAMILIES: dict[str, dict[str, Any]] = {
 def run(lab: Lab) -> None:
     training, validation, test = lab.splits(RESOLUTIONS[0], validation_fraction=0.05)
     steps = lab.scaled(EPOCHS * training.steps(BATCH_SIZE), 2)
-    budgets = lab.scaled(_budgets(), _budgets()[-1:])
+    budgets = _budgets()[lab.scaled(0, -1) :]
 
     def family(name: str, seed: int) -> Record:
         net = kmn.MutualNet(five_layers(), divisor=_DIVISOR, seed=seed, **_FAMILIES[name])

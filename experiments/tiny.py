@@ -10,7 +10,7 @@ from keras_mutualnet.datasets import Split
 
 from .lab import Lab, Record
 from .networks import five_layers
-from .training import accuracy, plain, shifted, train
+from .training import BATCH_SIZE, accuracy, plain, shifted, train
 
 DATA = "cifar10"
 EPOCHS = 12
@@ -19,7 +19,6 @@ _MODEL = (
     "https://raw.githubusercontent.com/mlcommons/tiny/25ecd962b8ba901a2f93af10697a359758f5b4ca/"
     "benchmark/training/image_classification/trained_models/pretrainedResnet.h5"
 )
-_BATCH_SIZE = 64
 _RATE = 0.001
 
 
@@ -27,7 +26,7 @@ def run(lab: Lab) -> None:
     training, _, held_out = lab.splits(32, validation_fraction=0.01)
     # The shipped model has seen every training image, so half of the test images do the choosing.
     validation, test = (Split(held_out.x[half::2], held_out.y[half::2]) for half in range(2))
-    steps = lab.scaled(EPOCHS * training.steps(_BATCH_SIZE), 1)
+    steps = lab.scaled(EPOCHS * training.steps(BATCH_SIZE), 1)
 
     def exported(name: str, model: keras.Model) -> Record:
         model.save(lab.folder / f"{name}.keras")
@@ -67,7 +66,7 @@ def run(lab: Lab) -> None:
         return kmn.prune(low, training.x, max_macs=kmn.count_cost(adapted()).macs / 2, divisor=4)
 
     def trained_on(name: str, start: Callable[[], keras.Model]) -> Record:
-        net, batches = plain(start()), shifted(training, 1, _BATCH_SIZE)
+        net, batches = plain(start()), shifted(training, 1)
         record = train(net, batches, training.x, _RATE, steps=steps, optimizer=keras.optimizers.Adam())
         return record | exported(name, net.extract())
 

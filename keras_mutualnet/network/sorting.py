@@ -12,10 +12,11 @@ from ..data import Data, Examples, sample
 from ..graph import Call
 from ..losses import head_activation, logits_of
 from .analysis import analyse
-from .extraction import extract
+from .extraction import extract, select_weights
 from .forward import full_pass
 from .objective import aligned, label_losses, total_loss
 from .resolution import Sizing, batch_size_for
+from .rotation import Moments, batch_moments, bottlenecks, rotated
 
 
 def sort_channels(
@@ -24,7 +25,8 @@ def sort_channels(
     """Returns a copy of `model` with the same outputs, and each layer's most important channels first.
 
     Slimming keeps leading channels, and those of a trained network are in no order. Sort before
-    wrapping a trained model in `MutualNet`.
+    wrapping a trained model in `MutualNet`. Channels that no activation touches, as in the bottlenecks of
+    MobileNetV2, are also mixed, so that the first few stand in for the rest.
 
     Args:
         model: A Functional or Sequential CNN.
@@ -37,50 +39,70 @@ def sort_channels(
     network.require_slimmable(warn=False)
     examples = sample(data, sample_size)
     loss = getattr(model, "loss", None) if loss is None else loss
-    importance = taylor_importance(Sizing.for_data(network, examples.x), examples, loss)
+    found = bottlenecks(network)
+    watched = [call for each in found.values() for call in (*each.norms, *each.readers)]
+    importance, moments = _survey(Sizing.for_data(network, examples.x), examples, loss, watched)
     order = [
-        np.argsort(-scores, kind="stable") if group.is_free else np.arange(group.size)
-        for group, scores in zip(network.groups, importance, strict=True)
+        np.argsort(-scores, kind="stable") if group.is_free and index not in found else np.arange(group.size)
+        for index, (group, scores) in enumerate(zip(network.groups, importance, strict=True))
     ]
-    return extract(network, order)
+    values = select_weights(network, order, rotated(network, list(found.values()), moments))
+    return extract(network, order, values=values)
 
 
 def taylor_importance(sizing: Sizing, examples: Examples, loss: Any = None) -> list[np.ndarray]:
     """Per group and channel, the mean square of the first-order change in an example's loss on removal."""
+    return _survey(sizing, examples, loss, ())[0]
+
+
+def _survey(
+    sizing: Sizing, examples: Examples, loss: Any, watched: Sequence[Call]
+) -> tuple[list[np.ndarray], dict[Call, Moments]]:
+    """`taylor_importance`, and from the same passes the moments at the `watched` calls."""
     network = sizing.network
     objective = (
         _label_objective(sizing, examples, loss) if examples.y is not None else output_objective(sizing)
     )
 
     @tf.function(reduce_retracing=True, autograph=False)
-    def gate_gradients(inputs: Sequence[Any], y: Any, seed: Any) -> list[Any]:
-        gates = dict.fromkeys(network.consumers)
+    def measure(inputs: Sequence[Any], y: Any, seed: Any) -> tuple[list[Any], list[Any]]:
+        seen: dict[Call, Any] = dict.fromkeys((*network.consumers, *watched))
 
-        def gate(call: Call, x: Any) -> Any:
-            if call not in gates:
+        def fork(call: Call, x: Any) -> Any:
+            if call not in seen:
                 return x
-            gates[call] = ops.ones((ops.shape(x)[0], *[1] * (len(x.shape) - 2), x.shape[-1]))
-            tape.watch(gates[call])
-            return x * ops.cast(gates[call], x.dtype)
+            seen[call] = tf.identity(x)  # Leaves out the paths that bypass the call.
+            tape.watch(seen[call])
+            return seen[call]
 
         with tf.GradientTape(watch_accessed_variables=False) as tape:
-            value = objective(full_pass(sizing, inputs, False, gate), y, seed)
-        return tape.gradient(value, list(gates.values()), unconnected_gradients="zero")
+            value = objective(full_pass(sizing, inputs, False, fork), y, seed)
+        slopes = dict(zip(seen, tape.gradient(value, [*seen.values()], None, "zero"), strict=True))
+        changes = [
+            tf.reduce_sum(
+                tf.cast(seen[call] * slopes[call], tf.float32), [*range(1, len(seen[call].shape) - 1)]
+            )
+            for call in network.consumers
+        ]
+        return changes, [batch_moments(seen[call], slopes[call]) for call in watched]
 
     starts = np.cumsum(network.full_counts) - network.full_counts
     total = np.zeros(network.full_counts.sum())
+    moments = {call: Moments() for call in watched}
     for seed, batch in enumerate(examples.split(batch_size_for(sizing.top) // 2)):
         change = np.zeros((len(total), batch.size))
-        gradients = gate_gradients(sizing.prepare(batch.x, sizing.top), batch.y, tf.constant([seed, 0]))
-        for call, gradient in zip(network.consumers, gradients, strict=True):
+        changes, parts = measure(sizing.prepare(batch.x, sizing.top), batch.y, tf.constant([seed, 0]))
+        for call, each in zip(network.consumers, changes, strict=True):
             layout = network.layouts[call.inputs[0]]
-            np.add.at(change, starts[layout.group] + layout.rank, np.reshape(gradient, (batch.size, -1)).T)
+            np.add.at(change, starts[layout.group] + layout.rank, each.numpy().T)
         total += np.square(change * batch.size).sum(axis=1)
+        for call, part in zip(watched, parts, strict=True):
+            moments[call].add(batch.size, *part)
     if not np.isfinite(total).all():
         raise FloatingPointError(
             "The model's gradients are not finite on this data. Check its units, and for NaN."
         )
-    return np.split(total / examples.size, starts[1:])
+    return np.split(total / examples.size, starts[1:]), moments
 
 
 type Objective = Callable[[Any, Any, Any], Any]

@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="keras-mutualnet",
-    version="0.2.0",
+    version="0.3.0",
     description="Train one Keras CNN once, and export a checked TFLite file for every budget.",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -11,7 +11,7 @@ from absl import app, flags
 
 from .lab import Lab
 
-NAMES = ("budgets", "boosting", "transfer", "storage", "tiny", "detection")
+NAMES = ("budgets", "few_images", "boosting", "transfer", "storage", "tiny", "detection")
 _DATA = flags.DEFINE_string("data", None, "A path or a name. Default: the experiment's public source.")
 _MODEL = flags.DEFINE_string("model", None, "For `tiny`: MLPerf Tiny's ResNet-8. Default: its public source.")
 _OUT = flags.DEFINE_string(

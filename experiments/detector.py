@@ -62,7 +62,7 @@ class Detection:
 def detect(model: keras.Model, images: np.ndarray) -> list[list[Detection]]:
     """What a plain model finds in scenes, at any resolution of its own."""
     resized = tf.image.resize(images, model.inputs[0].shape[1:3], antialias=True)
-    return items_in(model.predict(resized, verbose=0))
+    return items_in(model(resized))
 
 
 def items_in(maps: dict[str, Any]) -> list[list[Detection]]:

@@ -1,6 +1,6 @@
 """The tables of docs/results.md, from the recorded runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,42 +15,47 @@ _REFERENCE_FILE = (98_496, 55_984)
 type Curve = dict[int, list[float]]
 """By budget, the test accuracy of each seed."""
 
-_FAMILIES = {
-    "MutualNet": ("mutualnet", "answers"),
-    "US-Net": ("us_net", "answers"),
-    "US-Net+": ("us_net", "answers_plus"),
-    "MutualNet, summed": ("summed", "answers"),
-    "US-Net, summed": ("us_net_summed", "answers"),
-    "S-Net": ("s_net", "answers"),
-    "No distillation": ("no_distillation", "answers"),
-    "Shared resolution": ("shared_resolution", "answers"),
+_MAIN = {"MutualNet": "mutualnet", "US-Net": "us_net"}
+_VARIANTS = {
+    "MutualNet": "mutualnet",
+    "with labels, no distillation": "no_distillation",
+    "with one resolution for the narrow passes": "shared_resolution",
+    "with summed losses": "summed",
+    "US-Net": "us_net",
+    "with summed losses, too": "us_net_summed",
+    "S-Net": "s_net",
 }
 
 
 def curves(runs: Runs) -> dict[str, Curve]:
-    """Of the experiment `budgets`, for the runs that are done."""
-    found = {"Separate": {seeds[0]["macs"]: [each["test"] for each in seeds] for seeds in _separate(runs)}}
-    for label, (name, key) in _FAMILIES.items():
-        for answer in (answer for record in runs.get(name, ()) for answer in record[key]):
-            found.setdefault(label, {}).setdefault(answer["budget"], []).append(answer["test"])
-    return found
+    """The main sides of a `Comparison`."""
+    return {
+        "Separate": {seeds[0]["macs"]: [each["test"] for each in seeds] for seeds in _separate(runs)},
+        **{label: _curve(runs[name]) for label, name in _MAIN.items()},
+        "US-Net+": _curve(runs["us_net"], "answers_plus"),
+    }
 
 
-def budgets(runs: Runs) -> str:
+def comparison(runs: Runs) -> str:
     found = curves(runs)
     lines = [
         [_millions(budget), *(_percent(curve.get(budget, ())) for curve in found.values())]
         for budget in found["MutualNet"]
     ]
-    means = [
-        _percent(np.mean([curve[budget] for budget in found["Separate"]], 0).tolist())
-        if found["Separate"].keys() <= curve.keys()
-        else ""
-        for curve in found.values()
-    ]
-    minutes = [_minutes(*_separate(runs)), *(_minutes(runs[_FAMILIES[each][0]]) for each in list(found)[1:])]
+    means = [_mean(curve, found["Separate"]) for curve in found.values()]
+    minutes = [_minutes(*_separate(runs)), *(_minutes(runs[name]) for name in (*_MAIN.values(), "us_net"))]
     totals = [["Mean at the separate ones' costs", *means], ["Training, minutes", *minutes]]
     return _markdown(("MACs at most", *found), lines + totals)
+
+
+def variants(runs: Runs) -> str:
+    """From the first seed, which all of them have."""
+    budgets, lines = list(curves(runs)["Separate"]), []
+    for label, name in _VARIANTS.items():
+        curve = _curve(runs[name][:1])
+        scores = (_percent(curve.get(budget, ())) for budget in budgets)
+        lines.append((label, *scores, _mean(curve, budgets), _minutes(runs[name][:1])))
+    return _markdown(("MACs at most", *map(_millions, budgets), "Mean", "Minutes"), lines)
 
 
 def boosting(runs: Runs) -> str:
@@ -69,19 +74,16 @@ def boosting(runs: Runs) -> str:
 def transfer(runs: Runs) -> str:
     lines = []
     for seeds in _separate(runs):
-        budget = seeds[0]["macs"]
-        ours = [
-            each for record in runs["mutualnet"] for each in record["answers"] if each["budget"] == budget
-        ]
-        lines.append((_millions(budget), _shapes(seeds), _scores(seeds), _shapes(ours), _scores(ours)))
-    with_table = [{"seconds": each["seconds"] + each["table_seconds"]} for each in runs["mutualnet"]]
-    lines.append(("Minutes in all", "", _minutes(*_separate(runs)), "", _minutes(with_table)))
-    return _markdown(("MACs at most", "Separate", "Test accuracy", "MutualNet's row", "Test accuracy"), lines)
+        macs = seeds[0]["macs"]
+        ours = [each for record in runs["mutualnet"] for each in record["models"] if each["macs"] == macs]
+        lines.append((_shapes(seeds), _millions(macs), _scores(seeds), _scores(ours)))
+    lines.append(("Minutes in all", "", _minutes(*_separate(runs)), _minutes(runs["mutualnet"])))
+    return _markdown(("Width and resolution", "MACs", "Separate", "MutualNet"), lines)
 
 
 def storage(runs: Runs) -> str:
     lines = []
-    for name in filter(runs.get, _PAPER_SAVINGS):
+    for name, in_paper in _PAPER_SAVINGS.items():
         original, *rounds = runs[name][0]["rounds"]
         savings = [f"{original['params'] / each['params']:.1f}x" for each in rounds]
         lossless = [
@@ -91,7 +93,7 @@ def storage(runs: Runs) -> str:
         ]
         cells = [f"{_scores([each])} at {saving}" for each, saving in zip(rounds, savings, strict=True)]
         start = (name, f"{original['params']:,}", _scores([original]))
-        lines.append((*start, *cells, (lossless or ["None"])[-1], f"{_PAPER_SAVINGS[name]}x"))
+        lines.append((*start, *cells, (lossless or ["None"])[-1], f"{in_paper}x"))
     headings = (f"Round {number}" for number in range(1, len(rounds) + 1))
     return _markdown(("Shape", "Parameters", "Unpruned", *headings, "Saved at no loss", "The paper"), lines)
 
@@ -103,7 +105,8 @@ def tiny(runs: Runs) -> str:
         "smaller": "At 24 px, pruned, trained on",
     }
     lines = [("MLPerf Tiny's own file", "", *(f"{each:,}" for each in _REFERENCE_FILE), "", "", "")]
-    for label, (run,) in ((label, runs[name]) for name, label in names.items() if name in runs):
+    for name, label in names.items():
+        (run,) = runs[name]
         scores = (_percent([run[key]]) for key in ("float_test", "validation", "test"))
         lines.append(
             (label, _millions(run["macs"]), f"{run['flash_bytes']:,}", f"{run['ram_bytes']:,}", *scores)
@@ -131,6 +134,19 @@ def detection(runs: Runs) -> str:
     lines.append(["Training, minutes", *(cell for side in sides for cell in (_minutes(side), "", ""))])
     scores = ("Box mAP", "Mask mAP")
     return _markdown(("Share of the MACs", "MutualNet's row", *scores, "US-Net's row", *scores), lines)
+
+
+def _curve(seeds: Sequence[Record], key: str = "answers") -> Curve:
+    curve: Curve = {}
+    for answer in (answer for record in seeds for answer in record[key]):
+        curve.setdefault(answer["budget"], []).append(answer["test"])
+    return curve
+
+
+def _mean(curve: Curve, budgets: Collection[int]) -> str:
+    """Blank unless the curve meets every budget."""
+    is_whole = curve.keys() >= set(budgets)
+    return _percent(np.mean([curve[each] for each in budgets], 0).tolist()) if is_whole else ""
 
 
 def _separate(runs: Runs) -> list[list[Record]]:

@@ -10,17 +10,17 @@ import keras_mutualnet as kmn
 from keras_mutualnet.datasets import Split
 
 from .lab import FLOWERS, Lab, Record
-from .training import CROSS_ENTROPY, answers, endless, plain, scored, train
+from .training import CROSS_ENTROPY, endless, plain, scored, train
 
 DATA = FLOWERS
 SEEDS = (0,)
-EPOCHS = 6
+EPOCHS = 12
 SEPARATE = ((1.0, 128), (0.7, 112), (0.5, 96), (0.35, 64))
 _RESOLUTIONS = (128, 112, 96, 64)
 _BATCH_SIZE = 32
 _RATE = 0.002
-_TRAINING_SHARE = 0.94
-"""Of MutualNet's time. Its table must fit in the rest."""
+_TRAINING_SHARE = 0.975
+"""Of MutualNet's time. Extracting the four models must fit in the rest."""
 
 
 def run(lab: Lab) -> None:
@@ -44,16 +44,9 @@ def run(lab: Lab) -> None:
         net, seconds = whole(seed), _TRAINING_SHARE * sum(other["seconds"] for other in others)
         record = train(net, batches(seed), training.x, _RATE, seconds=seconds)
         began = time.process_time()
-        table = kmn.QueryTable.measure(
-            net,
-            training.x,
-            (validation.x, validation.y),
-            widths=[width for width, _ in SEPARATE],
-            calibration_size=256,
-            progress=False,
-        )
-        record["table_seconds"] = round(time.process_time() - began, 1)
-        return {**record, "answers": answers(table, [other["macs"] for other in others], test)}
+        models = [net.extract(other["width"], other["resolution"], training.x[::4]) for other in others]
+        record["seconds"] = round(record["seconds"] + time.process_time() - began, 1)
+        return {**record, "models": [scored(model, validation, test) for model in models]}
 
     for seed in lab.scaled(SEEDS, SEEDS[:1]):
         others = [

@@ -86,6 +86,8 @@ class Scorer:
             return (
                 labels.dtype.kind in "iu" and labels.ndim == len(output.shape) - 1 and output.shape[-1] != 1
             )
+        if kind is None and self._head(at) == "sigmoid":  # It may just bound a number, such as a box's size.
+            return bool(np.isin(labels, (0, 1)).all())
         return kind != "regression"
 
     def _head(self, at: int) -> str | None:

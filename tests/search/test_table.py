@@ -137,6 +137,18 @@ def test_a_regression_ranks_the_lowest_error_first(scoring):
     assert table.best() == table[int(np.argmin(errors))]
 
 
+@pytest.mark.parametrize("are_classes", [True, False])
+def test_a_sigmoid_with_a_loss_of_ones_own_holds_classes_only_if_its_labels_do(are_classes):
+    net, x = kmn.MutualNet(cnn(2, "sigmoid")), colours(50)[0]
+    y = np.random.default_rng(0).uniform(size=(50, 2)).round(0 if are_classes else 2).astype("float32")
+    net.compile("sgd", lambda truth, predicted: keras.ops.mean(abs(truth - predicted), -1))
+    table = kmn.QueryTable.measure(net, x, (x, y), widths=[0.5], progress=False)
+    out = outputs(table.extract(table[0]), x)
+    assert table[0].accuracy == pytest.approx(
+        np.mean((out > 0.5) == y if are_classes else abs(out - y)), 1e-4
+    )
+
+
 @pytest.mark.parametrize("cost", ["macs", "flash_bytes", "ram_bytes"])
 def test_a_search_adds_uneven_rows_within_the_budget(net, table, data, cost):
     limit = (getattr(table[0], cost) + getattr(table[-1], cost)) / 2.5

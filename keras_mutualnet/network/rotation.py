@@ -23,6 +23,9 @@ from .analysis import Network
 _RIDGE = 1e-3
 """As a share of the mean variance. It bounds how far the new basis can magnify rounding."""
 
+_DEAD = 1e-12
+"""A column whose mean square is below this share of the largest holds rounding alone."""
+
 
 @dataclass(frozen=True)
 class Bottleneck:
@@ -50,9 +53,8 @@ class Moments:
         self._examples += examples
         share, shift = examples / self._examples, mean - self.mean
         self.mean = self.mean + share * shift
-        self.covariance = (1 - share) * (
-            self.covariance + share * np.outer(shift, shift)
-        ) + share * covariance
+        self.covariance = self.covariance + share * (covariance - self.covariance)
+        self.covariance += share * (1 - share) * np.outer(shift, shift)
         self.slopes = self.slopes + slopes * examples**2  # The loss was a mean over them.
 
 
@@ -64,10 +66,8 @@ def batch_moments(x: Any, slope: Any) -> tuple[Any, Any, Any]:
 
 def bottlenecks(network: Network) -> dict[int, Bottleneck]:
     """By group."""
-    graph, uses = (
-        network.graph,
-        Counter(id(weight) for call in network.graph.calls for weight in call.weights),
-    )
+    graph = network.graph
+    uses = Counter(id(weight) for call in graph.calls for weight in call.weights)
     found: dict[int, Bottleneck] = defaultdict(Bottleneck)
     ruled_out: set[int] = set()
 
@@ -76,6 +76,7 @@ def bottlenecks(network: Network) -> dict[int, Bottleneck]:
             call in network.sites
             and type(network.sites[call].rule) is rule
             and call.operation.compute_dtype == "float32"
+            and not call.kwargs.get("training")
             and all(uses[id(weight)] == 1 and weight.constraint is None for weight in call.weights)
         )
 
@@ -139,11 +140,8 @@ def rotated(
         forth, back = forth / scale, back * scale[:, None]
         values |= {id(kernel): back @ read(kernel) for kernel in kernels}
         for call in bottleneck.norms:
-            norm, layer, seen = (
-                call.operation,
-                network.graph.producer[call.inputs[0]].operation,
-                moments[call],
-            )
+            norm, seen = call.operation, moments[call]
+            layer = network.graph.producer[call.inputs[0]].operation
             gamma, beta, mean, variance = map(read, norm.weights)
             mix = (gamma / np.sqrt(variance + norm.epsilon))[:, None] * forth
             offset = beta @ forth + (seen.mean - mean) @ mix
@@ -173,7 +171,5 @@ def _basis(readings: Sequence[Moments]) -> tuple[np.ndarray, np.ndarray]:
 def _to_usual_size(new: np.ndarray, old: np.ndarray) -> np.ndarray:
     """The factors that give each column of `new` the mean square of `old`."""
     squares = np.square(new).reshape(-1, new.shape[-1]).mean(0)
-    usual = np.square(old).mean()
-    return np.sqrt(
-        np.divide(usual, squares, out=np.ones_like(squares), where=squares > _RIDGE**4 * squares.max())
-    )
+    is_alive = squares > _DEAD * squares.max()
+    return np.sqrt(np.divide(np.square(old).mean(), squares, out=np.ones_like(squares), where=is_alive))

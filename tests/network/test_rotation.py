@@ -53,6 +53,9 @@ OTHERS = {
     "branch with no norm": lambda x: x + layers.Conv2D(8, 1)(layers.ReLU()(normed(x))),
     "branch with an activation": lambda x: x + normed(layers.ReLU()(normed(x)), activation="tanh"),
     "norm with no offset": lambda x: x + normed(x, norm=layers.BatchNormalization(center=False)),
+    "norm that always trains": lambda x: (
+        x + layers.BatchNormalization()(layers.Conv2D(8, 1)(x), training=True)
+    ),
     "constraint": lambda x: normed(x, kernel_constraint="non_neg"),
     "shared": shared,
 }
